@@ -1,0 +1,28 @@
+"""Differentiable reservoir computing on JAX."""
+
+from jaxrc import tasks
+from jaxrc.capacity.estimate import ipc, linear_memory, measure_ipc
+from jaxrc.capacity.identify import identify
+from jaxrc.capacity.predict import Prediction, predict_nmse
+from jaxrc.capacity.recording import CorrelatedInputError, autocorrelation
+from jaxrc.capacity.result import Capacity
+from jaxrc.capacity.surrogate import Surrogate
+from jaxrc.capacity.weights import TaskWeights, choose_lags, task_weights
+from jaxrc.numerics.parameters import cover, parameter, replace
+from jaxrc.reservoirs.base import DivergenceError, Reservoir, run
+from jaxrc.reservoirs.compose import Detector, Parallel, Series, Shifted
+from jaxrc.reservoirs.delay import DelayReservoir
+from jaxrc.reservoirs.esn import ESN
+from jaxrc.reservoirs.lyapunov import lyapunov_exponent
+from jaxrc.reservoirs.modal import Modal
+from jaxrc.reservoirs.network import Network
+from jaxrc.reservoirs.nodes import Ikeda, LangKobayashi, MackeyGlass, Ring
+from jaxrc.reservoirs.nvar import NVAR
+from jaxrc.reservoirs.ode import ODEReservoir
+from jaxrc.reservoirs.stuart_landau import StuartLandau
+from jaxrc.tasks.task import Task
+from jaxrc.training.classify import Classifier, fit_classifier
+from jaxrc.training.fit import Scores, evaluate, fit
+from jaxrc.training.incremental import Trainer
+from jaxrc.training.metrics import delta, nmse, symbol_error_rate, valid_time
+from jaxrc.training.model import Model

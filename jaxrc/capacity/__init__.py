@@ -1,0 +1,1 @@
+"""What a reservoir can compute, and what that predicts about tasks."""

@@ -1,0 +1,88 @@
+"""A reservoir's polynomial expansion (Eq. S16 of Hülser et al.), as a reservoir."""
+
+from typing import Any, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxrc.numerics.arrays import Scalar, is_traced, matmul
+from jaxrc.numerics.parameters import key_field, parameter
+from jaxrc.numerics.polynomials import Basis
+from jaxrc.numerics.random import noise_at
+from jaxrc.numerics.terms import expand, factors
+from jaxrc.reservoirs.base import Features, Inputs, KnownInputs, Reservoir
+
+MARGIN = 0.2
+"""How far an input may leave the measured range, as a share of that range."""
+
+
+class Surrogate(Reservoir):
+    """Polynomials of past inputs plus noise, standing in for a measured reservoir.
+
+    `rc.identify` makes one. Its inputs are in the units of the measured input.
+
+    Attributes:
+        explained: The share of the states' variance that the polynomials give on held-out rows.
+        noise: Scales the noise that stands for the rest; 1 is as measured.
+        limits: The lowest and the highest measured input of each channel.
+    """
+
+    explained: Scalar
+    limits: Float[Array, "2 channels"]
+    basis: Basis = eqx.field(repr=False)
+    coefficients: Float[Array, "terms nodes"]
+    mean: Float[Array, " nodes"] = eqx.field(repr=False)
+    residual: Float[Array, "nodes nodes"] = eqx.field(repr=False)
+    variables: tuple[tuple[int, ...], ...] = eqx.field(static=True, repr=False)
+    noise: Scalar = parameter(1.0, must_be="non-negative")
+    key: Array = key_field()
+
+    @property
+    def accepts(self) -> tuple[int]:
+        return (self.limits.shape[-1],)
+
+    @property
+    def lags(self) -> dict[int, int]:
+        """The cut-offs that hold all its terms."""
+        variables = np.array(self.variables)
+        degrees, lags = (variables >= 0).sum(axis=1), variables.max(axis=1) // self.accepts[0]
+        return {int(d): int(lags[degrees == d].max()) + 1 for d in np.unique(degrees)}
+
+    def _outside(self, inputs: Any) -> Array:
+        low, high = self.limits
+        return jnp.maximum(low - inputs, inputs - high) > MARGIN * (high - low)
+
+    def suited_to(self, inputs: KnownInputs) -> Self:
+        if inputs is None or is_traced(self.limits):
+            return self
+        with jax.ensure_compile_time_eval():
+            outside = np.argwhere(np.asarray(self._outside(inputs)))
+        if outside.size:
+            channel = outside[0, 1]
+            low, high = np.asarray(self.limits)[:, channel]
+            raise ValueError(
+                f"the inputs run from {inputs[:, channel].min():.3g} to "
+                f"{inputs[:, channel].max():.3g}, but the reservoir was measured from {low:.3g} to "
+                f"{high:.3g}, so the answer would be extrapolation. Give the task's inputs in the "
+                "units of the measured input, or measure over a wider range"
+            )
+        return self
+
+    def init(self) -> tuple[Inputs, Array]:
+        past = jnp.tile(self.basis.centre[0], (max(self.lags.values()) - 1, 1))
+        return past, jnp.zeros((), jnp.int32)
+
+    def advance(self, state: tuple, inputs: Inputs) -> tuple[tuple, Features]:
+        past, step = state
+        known = jnp.concatenate([past, inputs])
+        chosen = factors(np.array(self.variables), self.accepts[0])
+        features = expand(self.basis.table(known), chosen, len(past), self.coefficients)
+        draws = noise_at(self.key, step + jnp.arange(len(inputs), dtype=jnp.int32), self.mean.shape)
+        features += self.mean + self.noise * matmul(draws, self.residual)
+        features *= jnp.where(self._outside(inputs).any(axis=1, keepdims=True), jnp.nan, 1)
+        return (known[len(inputs) :], step + len(inputs)), features
+
+

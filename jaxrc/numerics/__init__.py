@@ -1,0 +1,1 @@
+"""Array checks, parameters and the numerical kernels that know nothing of reservoirs."""

@@ -1,0 +1,236 @@
+"""RK4 for delay equations with a cubic Hermite history, and its derivative.
+
+A state is a tuple of real components. Components may have a lane axis (the oscillators of a
+ring); lanes may be coupled through the delayed state only. The history holds, for each past step,
+its Hermite cubic at the two points that later steps will read, so a delay between grid points
+costs nothing extra and has a gradient.
+
+Differentiating the serial loop would store and replay every stage. Instead the solution is
+treated as the fixed point of taking all steps at once: that map is differentiated in parallel over
+time, and only a small linear recurrence remains serial, forwards or backwards.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Int, PyTree
+
+from jaxrc.numerics.arrays import Scalar
+from jaxrc.numerics.delay_line import join, length, march, preceding, rows, tree_map
+
+State = tuple[Array, ...]
+Field = Callable[[PyTree, State, State, PyTree], State]
+"""`field(parameters, state, delayed, drive)`: the time derivative, elementwise over time."""
+
+
+class History(NamedTuple):
+    """For each step, the values that a later step reads at its middle and at its end."""
+
+    middle: State
+    end: State
+
+
+class Stepper(NamedTuple):
+    """One step of size `step`, where the delay exceeds a whole number of steps by `fraction`."""
+
+    parameters: PyTree
+    step: Scalar
+    fraction: Scalar
+
+
+def constant_history(state: State, steps: int) -> History:
+    """The history of a system that has been in `state` for `steps` steps."""
+    line = tuple(jnp.broadcast_to(x, (steps, *jnp.shape(x))) for x in state)
+    return History(line, line)
+
+
+def integrate(
+    field: Field,
+    parameters: PyTree,
+    state: State,
+    history: History,
+    drive: PyTree,
+    *,
+    step: Scalar,
+    delay: Scalar,
+    block: int = 128,
+) -> tuple[State, History]:
+    """Take one step for each row of `drive`, which is constant during that step.
+
+    Returns the state after each step, and `history` extended by those steps. The states are NaN
+    unless the delay is at least one step and shorter than the history.
+    """
+    steps = delay / step
+    lag = jnp.clip(jnp.floor(steps).astype(jnp.int32), 1, length(history) - 1)
+    fraction = steps - lag
+    fraction = jnp.where(jnp.abs(fraction - 0.5) < 0.501, fraction, jnp.nan)
+    stepper = Stepper(parameters, step, fraction)
+    states, line = _solve(field, min(block, length(drive)), lag, stepper, state, history, drive)
+    return tuple(jnp.where(jnp.isnan(fraction), jnp.nan, x) for x in states), line
+
+
+def _taps(stepper: Stepper, window: History) -> tuple[State, State, State]:
+    """The delayed state at the start, middle and end of each step."""
+    return (
+        tuple(x[:-1] for x in window.end),
+        tuple(jnp.where(stepper.fraction > 0.5, x[:-1], x[1:]) for x in window.middle),
+        tuple(x[1:] for x in window.end),
+    )
+
+
+def _step(field: Field, stepper: Stepper, state: State, taps: tuple, drive: PyTree) -> State:
+    parameters, h, _ = stepper
+    start, middle, end = taps
+
+    def slope(time: Array, direction: State, delayed: State) -> State:
+        moved = tree_map(lambda x, k: x + time * k, state, direction)
+        return field(parameters, moved, delayed, drive)
+
+    k1 = field(parameters, state, start, drive)
+    k2 = slope(h / 2, k1, middle)
+    k3 = slope(h / 2, k2, middle)
+    k4 = slope(h, k3, end)
+    return tree_map(
+        lambda x, a, b, c, d: x + h / 6 * (a + 2 * b + 2 * c + d), state, k1, k2, k3, k4
+    )
+
+
+def _record(
+    field: Field, stepper: Stepper, before: State, after: State, taps: tuple, drive: PyTree
+) -> History:
+    """Sample each step's cubic. Its slopes are one-sided, so jumps of the drive stay sharp."""
+    parameters, h, fraction = stepper
+    first = field(parameters, before, taps[0], drive)
+    last = field(parameters, after, taps[2], drive)
+
+    def sample(s: Array) -> State:
+        rise, early, late = s * s * (3 - 2 * s), h * s * (1 - s) ** 2, h * s * s * (s - 1)
+        return tree_map(
+            lambda a, b, da, db: a + rise * (b - a) + early * da + late * db,
+            *(before, after, first, last),
+        )
+
+    return History(sample(jnp.where(fraction > 0.5, 1.5, 0.5) - fraction), sample(1 - fraction))
+
+
+def _serial(step: Callable[[State, PyTree], State], state: State, inputs: PyTree) -> State:
+    """The state after each step. XLA would recompute the step for any further output."""
+    last, before = lax.scan(lambda x, row: (step(x, row), x), state, inputs)
+    return tree_map(lambda x, one: jnp.concatenate([x[1:], one[None]]), before, last)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _solve(
+    field: Field,
+    block: int,
+    lag: Int[Array, ""],
+    stepper: Stepper,
+    state: State,
+    history: History,
+    drive: PyTree,
+) -> tuple[State, History]:
+    def solve_block(state: State, window: History, drive: PyTree) -> tuple:
+        taps = _taps(stepper, window)
+        states = _serial(lambda x, row: _step(field, stepper, x, *row), state, (taps, drive))
+        return states, _record(field, stepper, preceding(state, states), states, taps, drive), states
+
+    return march(solve_block, state, history, lag, drive, block)
+
+
+def _add(*trees: PyTree) -> PyTree:
+    return tree_map(lambda *leaves: sum(leaves[1:], leaves[0]), *trees)
+
+
+def _zeros(tree: PyTree) -> PyTree:
+    return tree_map(jnp.zeros_like, tree)
+
+
+def _linear_recurrence(apply: Callable[[State], State], forcing: State, state: State) -> State:
+    """Solve x[n] = apply(x[n - 1])[n] + forcing[n], where `apply` is linear and elementwise."""
+    components = range(len(state))
+    matrix = [
+        apply(tuple(jnp.full_like(forcing[i], i == j) for i in components)) for j in components
+    ]
+
+    def step(x: State, row: tuple) -> State:
+        matrix, forcing = row
+        return tuple(sum((matrix[j][i] * x[j] for j in components), forcing[i]) for i in components)
+
+    return _serial(step, state, (matrix, forcing))
+
+
+@_solve.defjvp
+def _solve_jvp(field: Field, block: int, primals: tuple, tangents: tuple) -> tuple:
+    lag, *given = primals
+    stepper, state, history, drive = given
+    states, line = _solve(field, block, *primals)
+
+    def fresh(states: State, line: History) -> tuple[State, History]:
+        return states, rows(line, length(history), length(states))
+
+    solution = fresh(states, line)
+
+    def reads(solution: tuple, stepper: Stepper, state: State, history: History) -> tuple:
+        states, line = solution
+        window = rows(join(history, line), length(history) - lag - 1, length(states) + 1)
+        return preceding(state, states), states, _taps(stepper, window)
+
+    def all_steps(
+        solution: tuple, stepper: Stepper, state: State, history: History, drive: PyTree
+    ) -> tuple[State, History]:
+        before, after, taps = reads(solution, stepper, state, history)
+        return (
+            _step(field, stepper, before, taps, drive),
+            _record(field, stepper, before, after, taps, drive),
+        )
+
+    def residual(change: tuple) -> tuple:
+        moved = jax.jvp(lambda x: all_steps(x, *given), (solution,), (change,))[1]
+        return tree_map(jnp.subtract, change, moved)
+
+    def linearised(point: tuple, transform: Callable) -> tuple[Callable, Callable]:
+        before, after, taps, drive = point
+        return (
+            transform(lambda *x: _step(field, stepper, *x, drive), before, taps)[1],
+            transform(lambda *x: _record(field, stepper, *x, drive), before, after, taps)[1],
+        )
+
+    def forward_block(change: State, window: History, inputs: tuple) -> tuple:
+        point, (state_source, line_source) = inputs
+        step, record = linearised(point, jax.linearize)
+        taps = _taps(stepper, window)
+        forcing = _add(step(_zeros(state_source), taps), state_source)
+        changes = _linear_recurrence(lambda x: step(x, _zeros(taps)), forcing, change)
+        return changes, _add(record(preceding(change, changes), changes, taps), line_source), changes
+
+    def backward_block(carried: State, window: tuple, inputs: tuple) -> tuple:
+        # Time runs backwards here, and the line holds the cotangents of the three taps.
+        point, (state_source, line_source) = inputs
+        step, record = linearised(point, jax.vjp)
+        start, middle, end = window
+        start = _taps(stepper, History(middle, start))[0]
+        _, middle, end = _taps(stepper, History(middle, end))
+        line = _add(History(middle, _add(start, end)), line_source)
+        before, after, taps = record(line)
+        after = _add(after, state_source)
+        carries = _linear_recurrence(lambda x: step(x)[0], _add(step(after)[0], before), carried)
+        states = _add(preceding(carried, carries), after)
+        return carries, _add(step(states)[1], taps), (states, line)
+
+    def forwards(_: Callable, source: tuple) -> tuple:
+        inputs = ((*reads(solution, stepper, state, history), drive), source)
+        return fresh(*march(forward_block, _zeros(state), _zeros(history), lag, inputs, block))
+
+    def backwards(_: Callable, source: tuple) -> tuple:
+        flip = partial(tree_map, lambda x: x[::-1])
+        inputs = flip(((*reads(solution, stepper, state, history), drive), source))
+        empty = (_zeros(history.end),) * 3
+        return flip(march(backward_block, _zeros(state), empty, lag, inputs, block)[0])
+
+    source = jax.jvp(partial(all_steps, solution), tuple(given), tuple(tangents[1:]))[1]
+    changes, written = lax.custom_linear_solve(residual, source, forwards, backwards)
+    return (states, line), (changes, join(tangents[3], written))

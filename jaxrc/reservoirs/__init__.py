@@ -1,0 +1,1 @@
+"""The reservoir interface and the reservoirs that implement it."""

@@ -1,0 +1,192 @@
+"""Reservoirs made of other reservoirs."""
+
+import dataclasses
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float, PyTree
+
+from jaxrc.numerics.arrays import Scalar, is_traced
+from jaxrc.numerics.parameters import assign, key_field, needs_accuracy, parameter, setting
+from jaxrc.numerics.random import noise_at
+from jaxrc.reservoirs.base import Features, Inputs, KnownInputs, Reservoir, check_channels, extended, run
+from jaxrc.reservoirs.shifting import Shifting
+
+
+class _Composite(Reservoir):
+    """A state is a tuple that starts with the states of the parts."""
+
+    @property
+    def _parts(self) -> list[Reservoir]:
+        return [getattr(self, f.name) for f in dataclasses.fields(self) if f.type is Reservoir]
+
+    def __post_init__(self) -> None:
+        for part in self._parts:
+            if not isinstance(part, Reservoir):
+                raise TypeError(f"{type(self).__name__} takes reservoirs, got {type(part).__name__}")
+        super().__post_init__()
+
+    @property
+    def accepts(self) -> tuple[int, ...] | None:
+        return self._parts[0].accepts
+
+    @property
+    def latency(self) -> int:
+        return super().latency + sum(part.latency for part in self._parts)
+
+    @property
+    def lookahead(self) -> Any:
+        with jax.ensure_compile_time_eval():
+            return sum(part.lookahead for part in self._parts)
+
+    def symmetries(self, state: tuple) -> list[tuple]:
+        still = jax.tree.map(jnp.zeros_like, state)
+        return [
+            (*still[:n], direction, *still[n + 1 :])
+            for n, part in enumerate(self._parts)
+            for direction in part.symmetries(state[n])
+        ]
+
+
+class Series(_Composite):
+    """`second`, driven by the features of `first`. Nest it for longer chains."""
+
+    first: Reservoir
+    second: Reservoir
+
+    def suited_to(self, inputs: KnownInputs) -> Self:
+        first, between = self.first.suited_to(inputs), None
+        if inputs is not None and not is_traced(first) and needs_accuracy(self.second):
+            with jax.core.eval_context():
+                between = np.asarray(run(first, inputs))
+        return assign(self, first=first, second=self.second.suited_to(between))
+
+    def init(self) -> tuple:
+        return self.first.init(), self.second.init()
+
+    def advance(self, state: tuple, inputs: Inputs) -> tuple[tuple, Features]:
+        one, between = self.first.advance(state[0], inputs)
+        check_channels(self.second, between.shape)
+        two, features = self.second.advance(state[1], between)
+        return (one, two), features
+
+
+class Parallel(_Composite):
+    """Two reservoirs on the same input, with their features side by side."""
+
+    first: Reservoir
+    second: Reservoir
+
+    def _complete(self) -> dict[str, Any]:
+        if self.accepts == ():
+            raise ValueError(
+                f"first takes {self.first.accepts} input channels, but second {self.second.accepts}"
+            )
+        return {}
+
+    @property
+    def accepts(self) -> tuple[int, ...] | None:
+        one, two = self.first.accepts, self.second.accepts
+        return tuple(n for n in one if n in two) if one and two else one or two
+
+    @property
+    def latency(self) -> int:
+        return max(self.first.latency, self.second.latency)
+
+    @property
+    def lookahead(self) -> Any:
+        with jax.ensure_compile_time_eval():
+            return jnp.maximum(self.first.lookahead, self.second.lookahead)
+
+    def init(self) -> tuple:
+        waiting = [jnp.zeros((self.latency - part.latency, 1)) for part in self._parts]
+        return self.first.init(), self.second.init(), *waiting
+
+    def advance(self, state: tuple, inputs: Inputs) -> tuple[tuple, Features]:
+        one, left = self.first.advance(state[0], inputs)
+        two, right = self.second.advance(state[1], inputs)
+        # The part with less latency waits for the other.
+        left, right, steps = extended(state[2], left), extended(state[3], right), len(inputs)
+        return (one, two, left[steps:], right[steps:]), jnp.hstack([left[:steps], right[:steps]])
+
+
+class Shifted(_Composite, Shifting):
+    """Any reservoir with each feature read at its own time shift.
+
+    Args:
+        shifts: One for each feature, in steps. They may be fractional; positive looks ahead.
+    """
+
+    reservoir: Reservoir
+    shifts: Float[Array, " features"] = parameter(ndim=1, kw_only=False)
+
+    @property
+    def offsets(self) -> Array:
+        return self.shifts
+
+    @property
+    def lookahead(self) -> Any:
+        with jax.ensure_compile_time_eval():
+            return self.reservoir.lookahead + self._steps_ahead
+
+    def init(self) -> tuple:
+        return self.reservoir.init(), self._empty_window()
+
+    def advance(self, state: tuple, inputs: Inputs) -> tuple[tuple, Features]:
+        inner, features = self.reservoir.advance(state[0], inputs)
+        _check_width("shifts", self.shifts, features)
+        window, features = self._shift(state[1], features)
+        return (inner, window), features
+
+
+class Detector(_Composite):
+    """Any reservoir, read through a detector that adds white noise and then quantises.
+
+    Args:
+        noise: The noise's standard deviation: one number, or one for each feature. Needs `key`.
+        bits: The converter's resolution. Gradients pass through its rounding as if it were exact.
+        limits: The converter's lowest and highest level. Features are clipped to them.
+    """
+
+    reservoir: Reservoir
+    noise: Float[Array, " *features"] | None = parameter(None, ndim=(0, 1), must_be="non-negative")
+    bits: int | None = setting(None, least=1)
+    limits: Float[Array, " 2"] | None = parameter(None, ndim=1)
+    key: Array = key_field()
+
+    def _complete(self) -> dict[str, Any]:
+        if self.noise is not None and self.key is None:
+            raise ValueError("key is needed to draw the noise: pass key=jax.random.key(0)")
+        limits = self.limits
+        if (self.bits or limits is not None) and (
+            limits is None or len(limits) != 2 or not (is_traced(limits) or limits[0] < limits[1])
+        ):
+            raise ValueError(f"limits must be the converter's (lowest, highest) level, got {limits}")
+        return {}
+
+    def init(self) -> tuple:
+        return self.reservoir.init(), jnp.zeros((), jnp.int32) - self.latency
+
+    def advance(self, state: tuple, inputs: Inputs) -> tuple[tuple, Features]:
+        inner, features = self.reservoir.advance(state[0], inputs)
+        if self.noise is not None:
+            _check_width("noise", self.noise, features)
+            steps = state[1] + jnp.arange(len(inputs), dtype=jnp.int32)
+            features += self.noise * noise_at(self.key, steps, features.shape[1:])
+        if self.limits is not None:
+            low, high = self.limits
+            # Clipping must not hide a divergence.
+            features = jnp.where(jnp.isfinite(features), jnp.clip(features, low, high), jnp.nan)
+            if self.bits:
+                level = (high - low) / (2.0**self.bits - 1)
+                rounded = lax.stop_gradient(low + level * jnp.round((features - low) / level))
+                features = rounded + (features - lax.stop_gradient(features))
+        return (inner, state[1] + len(inputs)), features
+
+
+def _check_width(name: str, values: Array, features: Features) -> None:
+    if values.shape not in ((), features.shape[1:]):
+        raise ValueError(f"{name} has {len(values)} values for {features.shape[1]} features")

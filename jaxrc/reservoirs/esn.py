@@ -1,0 +1,196 @@
+"""The leaky echo state network."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, ArrayLike, Float
+
+from jaxrc.numerics.arrays import Scalar, as_floats, as_numbers, columns, is_traced, matmul, unknown
+from jaxrc.numerics.parameters import key_field, parameter, setting
+from jaxrc.numerics.random import normal, uniform, unpack_key
+from jaxrc.reservoirs.base import Features, Inputs, Reservoir, iterate
+
+_ACTIVATIONS: dict[str, Callable] = {"tanh": jnp.tanh, "identity": lambda x: x, "relu": jax.nn.relu}
+_WIRING = ("key", "nodes", "density", "topology")
+_DENSEST_SPARSE = 0.25
+MOST_LINKS = 2**27
+
+
+class ESN(Reservoir):
+    """x ← (1 − a)·x + a·f(ρ·W·x + s·W_in·u + b·bias), where W has a spectral radius of 1.
+
+    Args:
+        nodes: 100 by default.
+        spectral_radius: ρ.
+        leak: a.
+        input_scaling: s. W_in and the bias are uniform on [−1, 1].
+        bias_scaling: b.
+        density: The share of nodes that each node listens to, with normal weights; at least one.
+        topology: "random", or "cycle" for a ring of equal weights.
+        activation: f: "tanh", "identity" or "relu".
+        channels: Fixes the number of inputs, which makes `input_weights` a parameter. By default
+            any number is taken, and the same weights are drawn for it when it is seen.
+        weights: W. If it is sparse, row i holds only the weights from the nodes `sources[i]`.
+            Use `from_weights` for matrices of your own.
+    """
+
+    nodes: int = setting(None, least=1, kw_only=False)
+    spectral_radius: Scalar = parameter(0.9, must_be="non-negative")
+    leak: Scalar = parameter(1.0, must_be="in (0, 1]")
+    input_scaling: Scalar = parameter(0.5)
+    bias_scaling: Scalar = parameter(0.5)
+    density: float = setting(0.1)
+    topology: str = setting("random")
+    activation: str = setting("tanh")
+    channels: int | None = setting(None, least=1)
+    weights: Float[Array, "nodes links"] = parameter(None, ndim=2, drawn_from=_WIRING)
+    # Floats, because `jax.grad` refuses a module that has an integer leaf.
+    sources: Float[Array, "nodes links"] | None = parameter(None, ndim=2, drawn_from=_WIRING)
+    input_weights: Array | None = parameter(None, ndim=2, drawn_from=("key", "nodes", "channels"))
+    bias: Float[Array, " nodes"] = parameter(None, ndim=1, drawn_from=("key", "nodes"))
+    key: Array = key_field()
+
+    @classmethod
+    def from_weights(
+        cls, weights: Any, input_weights: ArrayLike, bias: ArrayLike = 0.0, **options: Any
+    ) -> Self:
+        """The network with these very matrices, unless `options` scale them. W may be sparse."""
+        matrix = as_numbers("weights", weights.toarray() if hasattr(weights, "toarray") else weights)
+        if as_floats("weights", matrix).shape != (len(matrix),) * 2:
+            raise ValueError(f"weights must be a square matrix, got shape {matrix.shape}")
+        links, sources = max((matrix != 0).sum(axis=1).max(), 1), None
+        options = {"density": float((matrix != 0).mean()) or 1.0} | options
+        if links <= _DENSEST_SPARSE * len(matrix):
+            sources = np.argsort(matrix == 0, axis=1, kind="stable")[:, :links]
+            matrix = np.take_along_axis(matrix, sources, axis=1)
+        radius = float(_radius(matrix, sources)) or 1.0
+        return cls(
+            weights=matrix / radius,
+            sources=sources,
+            input_weights=columns(as_floats("input_weights", input_weights)),
+            bias=as_floats("bias", bias).ravel() * np.ones(len(matrix)),
+            **{"spectral_radius": radius, "input_scaling": 1.0, "bias_scaling": 1.0} | options,
+        )
+
+    def _complete(self) -> dict[str, Any]:
+        if self.activation not in _ACTIVATIONS:
+            raise unknown("activation", self.activation, _ACTIVATIONS)
+        if self.topology not in ("random", "cycle"):
+            raise unknown("topology", self.topology, ("random", "cycle"))
+        if is_traced(self.density) or as_floats("density", self.density).ndim or not 0 < self.density <= 1:
+            raise ValueError(f"density must be one concrete number in (0, 1], got {self.density!r}")
+        if self.key is None and any(x is None for x in (self.weights, self.input_weights, self.bias)):
+            raise ValueError("key is needed to draw the weights: pass key=jax.random.key(0)")
+        nodes = self.nodes or (100 if self.weights is None else len(self.weights))
+        weights, sources = self._wire(nodes) if self.weights is None else (self.weights, self.sources)
+        bias = _draw(self.key, 0, (nodes,)) if self.bias is None else self.bias
+        feeds = self.input_weights
+        if feeds is None and self.channels:
+            feeds = _draw(self.key, 1, (nodes, self.channels))
+        channels = None if feeds is None else feeds.shape[1]
+        wiring = (nodes, nodes if sources is None else sources.shape[1])
+        for name, value, shape in (
+            ("weights", weights, wiring),
+            ("sources", sources, wiring),
+            ("bias", bias, (nodes,)),
+            ("input_weights", feeds, (nodes, self.channels or channels)),
+        ):
+            if value is not None and value.shape != shape:
+                raise ValueError(f"{name} must have shape {shape}, got {value.shape}")
+        drawn = {"weights": weights, "sources": sources, "bias": bias, "input_weights": feeds}
+        return drawn | {"nodes": nodes, "channels": channels, "density": float(self.density)}
+
+    def _wire(self, nodes: int) -> tuple[Array, Array | None]:
+        if self.topology == "cycle":
+            return jnp.ones((nodes, 1)), jnp.roll(jnp.arange(nodes, dtype=float), 1)[:, None]
+        links = max(round(self.density * nodes), 1)
+        if nodes * links > MOST_LINKS:
+            raise ValueError(f"{nodes * links:,} links are past the limit of {MOST_LINKS:,}")
+        weights, sources = _links(self.key, nodes, links)
+        if is_traced(weights):
+            shape = jax.ShapeDtypeStruct((), weights.dtype)
+            radius = jax.pure_callback(_radius, shape, weights, sources, vmap_method="sequential")
+        else:
+            radius = _radius(weights, sources)
+        if links > _DENSEST_SPARSE * nodes:
+            return _dense(weights / radius, sources), None
+        return weights / radius, sources
+
+    @property
+    def accepts(self) -> tuple[int] | None:
+        return None if self.channels is None else (self.channels,)
+
+    def _feeds(self, channels: int) -> Float[Array, "nodes channels"]:
+        own = self.input_weights
+        return self.input_scaling * (_draw(self.key, 1, (self.nodes, channels)) if own is None else own)
+
+    def matrices(self, channels: int = 1) -> tuple[Array, Array, Array]:
+        """The dense recurrent matrix, the input matrix and the bias, with their scalings applied."""
+        recurrent = self.spectral_radius * _dense(self.weights, self.sources)
+        return recurrent, self._feeds(channels), self.bias_scaling * self.bias
+
+    def init(self) -> Float[Array, " nodes"]:
+        return jnp.zeros_like(self.bias)
+
+    def advance(self, state: Array, inputs: Inputs) -> tuple[Array, Features]:
+        feeds, bias = self._feeds(inputs.shape[1]), self.bias_scaling * self.bias
+        recur = _product(self.weights, self.sources)
+
+        def step(x: Array, u: Array) -> Array:
+            total = self.spectral_radius * recur(x) + (feeds * u).sum(axis=1) + bias
+            return x + self.leak * (_ACTIVATIONS[self.activation](total) - x)
+
+        return iterate(step, state, inputs)
+
+
+def _product(weights: Array, sources: Array | None) -> Callable[[Array], Array]:
+    if sources is None:
+        return lambda x: matmul(weights, x)
+    index = sources.astype(jnp.int32)
+    return lambda x: (weights * x.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)).sum(axis=1)
+
+
+@eqx.filter_jit
+def _draw(key: Array, stream: int, shape: tuple[int, ...]) -> Array:
+    return uniform(jax.random.fold_in(unpack_key(key), stream), shape, -1, 1)
+
+
+@eqx.filter_jit
+def _links(key: Array, nodes: int, links: int) -> tuple[Array, Array]:
+    """Distinct sources for each node: one from each of `links` stretches of a turned circle."""
+    keys = jax.random.split(jax.random.fold_in(unpack_key(key), 2), 3)
+    edges = (np.arange(links + 1) * nodes // links).astype(np.int32)
+    picks = jax.random.randint(keys[0], (nodes, links), edges[:-1], edges[1:], jnp.int32)
+    turns = jax.random.randint(keys[1], (nodes, 1), 0, nodes, jnp.int32)
+    return normal(keys[2], (nodes, links)), ((picks + turns) % nodes).astype(key.dtype)
+
+
+def _dense(weights: Array, sources: Array | None) -> Array:
+    if sources is None:
+        return weights
+    rows = jnp.arange(len(weights))[:, None]
+    return jnp.zeros((len(weights),) * 2, weights.dtype).at[rows, sources.astype(jnp.int32)].add(weights)
+
+
+def _radius(weights: Any, sources: Any) -> np.ndarray:
+    """The spectral radius. ARPACK seeks several eigenvalues, since many lie close to the rim."""
+    from scipy.sparse import csr_array, linalg
+
+    values, (nodes, links) = np.asarray(weights), weights.shape
+    index = np.indices(values.shape)[1] if sources is None else np.asarray(sources).astype(int)
+    rows = links * np.arange(nodes + 1)
+    matrix = csr_array((values.astype(float).ravel(), index.ravel(), rows), (nodes, nodes))
+    spectrum = None
+    if nodes > 300:
+        with contextlib.suppress(linalg.ArpackError):  # As on a ring, where all have one size.
+            spectrum = linalg.eigs(
+                matrix, 8, v0=np.cos(np.arange(nodes)), ncv=60, maxiter=200, tol=1e-9, return_eigenvectors=False
+            )
+    spectrum = np.linalg.eigvals(matrix.toarray()) if spectrum is None else spectrum
+    return np.abs(spectrum).max().astype(values.dtype)

@@ -1,0 +1,65 @@
+"""The check of fading memory."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, ArrayLike, PyTree
+
+from jaxrc.numerics.arrays import Scalar, as_count, columns, is_traced, matmul
+from jaxrc.reservoirs.base import Inputs, Reservoir, advance, in_working_precision, prepare, run
+
+
+def _flat(tree: PyTree) -> Array:
+    return ravel_pytree(eqx.filter(tree, eqx.is_inexact_array))[0]
+
+
+@eqx.filter_jit
+def _exponent(reservoir: Reservoir, inputs: Inputs, washout: int) -> Scalar:
+    reservoir, inputs = in_working_precision(reservoir), columns(inputs)
+    start = advance(reservoir, None, inputs[:washout])[0]
+    if not _flat(start).size:
+        return jnp.array(-jnp.inf)
+    # Every stride's state is kept for the way back, so large states take longer strides.
+    stride = 1 if _flat(start).size < 4096 else 4
+    chunks = inputs[washout:][: (len(inputs) - washout) // stride * stride]
+    chunks = chunks.reshape(-1, stride, inputs.shape[1])
+    end, states = lax.scan(lambda x, u: (reservoir.advance(x, u)[0], x), start, chunks)
+
+    def pull_back(direction: Array, visit: tuple) -> tuple[Array, Scalar]:
+        state, chunk = visit
+        moving, fixed = eqx.partition(state, eqx.is_inexact_array)
+        point, rebuild = ravel_pytree(moving)
+        _, back = jax.vjp(
+            lambda x: _flat(reservoir.advance(eqx.combine(rebuild(x), fixed), chunk)[0]), point
+        )
+        (direction,) = back(direction)
+        for neutral in map(_flat, reservoir.symmetries(state)):
+            square = jnp.maximum(matmul(neutral, neutral).real, 1e-30)
+            direction -= neutral * matmul(neutral, direction) / square
+        growth = jnp.abs(direction).max()
+        return direction / jnp.where(growth > 0, growth, 1), jnp.log(growth)
+
+    direction = jax.random.normal(jax.random.key(0), _flat(start).shape, _flat(start).dtype)
+    growths = lax.scan(pull_back, direction, (states, chunks), reverse=True)[1]
+    # The first quarter of the way back turns the direction towards the dominant one.
+    exponent = growths[: 3 * len(growths) // 4].mean() / stride
+    return jnp.where(jnp.isfinite(_flat(end)).all(), exponent, jnp.nan)
+
+
+def lyapunov_exponent(reservoir: Reservoir, inputs: ArrayLike, washout: int = 100) -> Scalar:
+    """The largest conditional Lyapunov exponent under these inputs, per input step.
+
+    A negative exponent means that memory fades; −inf means that it ends. Directions that no
+    feature can see by symmetry, such as the phase of an oscillator, are left out. A thousand or
+    two inputs are enough, and memory grows with their number.
+    """
+    reservoir, series = prepare(reservoir, inputs)
+    washout = max(as_count("washout", washout), 1)
+    if len(series) < washout + 40:
+        raise ValueError(f"inputs need 40 steps after washout={washout}, got {len(series)} in all")
+    exponent = _exponent(reservoir, series, washout)
+    if not is_traced(exponent) and jnp.isnan(exponent):
+        run(reservoir, series)  # Raises, and says where it diverged.
+    return exponent

@@ -1,0 +1,189 @@
+"""The modal reservoir of Nathe et al."""
+
+import math
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, ArrayLike, Bool, Float, Inexact
+
+from jaxrc.numerics.arrays import Scalar, as_series, columns
+from jaxrc.numerics.exponential import phi, rosenbrock_step
+from jaxrc.numerics.parameters import parameter, replace, setting, size
+from jaxrc.reservoirs.base import Features, Inputs, iterate
+from jaxrc.reservoirs.shifting import Shifting
+
+PerMode = Float[Array, " modes"]
+_PER_MODE = ("eigenvalues", "frequencies", "shifts", "gains", "quadratures")
+_MOST_SUBSTEPS = 4096
+
+
+def modulation(alpha: Scalar, epsilon: Scalar, inputs: Inputs) -> Float[Array, "time 1"]:
+    """p₁ = α(1 + ε·s₂). The last channel is s₂ and the first is s₁, so one channel is both."""
+    return alpha * (1 + epsilon * inputs[:, -1:])
+
+
+class Modal(Shifting):
+    """Uncoupled modes q̇ = (α(1 + ε·s₂) + λ)·q + p₂q² + p₃q³ + c·s₁, each read at t + τ.
+
+    Each input is held over the interval `dt` that ends at its own step, and linear modes are
+    exact for that input. One channel feeds both s₁ and s₂; two channels feed one each.
+
+    A mode with a complex λ oscillates and is read as Re q + Im q, so a conjugate pair gives two
+    real features that span both quadratures. Parameters are kept real: imaginary parts of
+    `eigenvalues` and `gains` move to `frequencies` and `quadratures`.
+
+    Args:
+        eigenvalues: λ, one for each mode.
+        shifts: τ, in units of time. Positive shifts look ahead.
+        gains: c.
+        quadratic: p₂ of Eq. 14.
+        cubic: p₃ of Eq. 14.
+        dt: The time between inputs.
+        discrete: Take the right-hand side as the next value of q, instead of its derivative.
+    """
+
+    eigenvalues: PerMode = parameter(ndim=1, kw_only=False)
+    frequencies: PerMode | None = parameter(None, ndim=(0, 1))
+    shifts: PerMode = parameter(0.0, ndim=(0, 1))
+    gains: PerMode = parameter(1.0, ndim=(0, 1))
+    quadratures: PerMode | None = parameter(None, ndim=(0, 1))
+    alpha: Scalar = parameter(-15.0)
+    epsilon: Scalar = parameter(0.5)
+    quadratic: Scalar | None = parameter(None)
+    cubic: Scalar | None = parameter(None)
+    dt: Scalar = parameter(0.01, must_be="positive")
+    discrete: bool = setting(False)
+    substeps: int = size(for_accuracy=True)
+
+    def __post_init__(self) -> None:
+        for real, imaginary in (("eigenvalues", "frequencies"), ("gains", "quadratures")):
+            value = getattr(self, real)
+            if any(np.iscomplexobj(leaf) for leaf in jax.tree.leaves(value)):
+                with jax.ensure_compile_time_eval():
+                    value = jnp.asarray(value)
+                    setattr(self, real, value.real)
+                    setattr(self, imaginary, value.imag)
+        super().__post_init__()
+
+    def _complete(self) -> dict[str, Any]:
+        modes, values = len(self.eigenvalues), super()._complete()
+        for name in _PER_MODE:
+            if (value := getattr(self, name)) is not None:
+                if value.shape not in ((), (modes,)):
+                    raise ValueError(f"{name} must be one number or {modes}, got {len(value)}")
+                values[name] = jnp.broadcast_to(value, (modes,))
+        if self._nonlinear and self._complex:
+            raise ValueError("quadratic and cubic terms need real eigenvalues and gains")
+        return values
+
+    def _needs(self, amplitude: float) -> dict[str, int]:
+        substeps = 1
+        if self._nonlinear and not self.discrete:
+            p2, p3 = (abs(float(p)) for p in self._polynomial)
+            force = amplitude * float(jnp.abs(self.gains).max())
+            damping = max(-float((self.eigenvalues + self.alpha).max()), 1.0)
+            largest = min(3 * force / damping, (force / p3) ** (1 / 3) + p2 / p3 if p3 else math.inf)
+            wanted = float(self._bend(largest) * self.dt)
+            if wanted > _MOST_SUBSTEPS:
+                raise ValueError(
+                    f"these nonlinear modes need {wanted:,.0f} steps for each input, and the limit "
+                    f"is {_MOST_SUBSTEPS:,}: lower dt, the gains or the inputs"
+                )
+            substeps = 2 ** math.ceil(math.log2(max(wanted, 1)))
+        return super()._needs(amplitude) | {"substeps": substeps}
+
+    @property
+    def accepts(self) -> tuple[int, ...]:
+        return 1, 2
+
+    @property
+    def offsets(self) -> PerMode:
+        return self.shifts / self.dt
+
+    @property
+    def spectrum(self) -> Inexact[Array, " modes"]:
+        """The eigenvalues, with their imaginary parts if they have any."""
+        return _combined(self.eigenvalues, self.frequencies)
+
+    @property
+    def _complex(self) -> bool:
+        return self.frequencies is not None or self.quadratures is not None
+
+    @property
+    def _nonlinear(self) -> bool:
+        return self.quadratic is not None or self.cubic is not None
+
+    @property
+    def _polynomial(self) -> tuple[Any, ...]:
+        return tuple(0.0 if p is None else p for p in (self.quadratic, self.cubic))
+
+    def _bend(self, size: Any) -> Array:
+        """How far the nonlinear terms move the Jacobian, for a mode of this size."""
+        p2, p3 = self._polynomial
+        return 2 * jnp.abs(p2) * size + 3 * jnp.abs(p3) * size**2
+
+    def init(self) -> tuple[Array, Features]:
+        modes = jnp.zeros(len(self.eigenvalues), complex if self._complex else float)
+        return modes, self._empty_window()
+
+    def advance(self, state: tuple, inputs: Inputs) -> tuple[tuple, Features]:
+        modes, window = state
+        modes, features = self.evolve(modes, inputs)
+        window, features = self._shift(window, features)
+        return (modes, window), features
+
+    def evolve(self, modes: Array, inputs: Inputs) -> tuple[Array, Features]:
+        """`advance` for the modes alone, without their shifts."""
+        common, spectrum = modulation(self.alpha, self.epsilon, inputs), self.spectrum
+        rates, forcing = common + spectrum, inputs[:, :1] * _combined(self.gains, self.quadratures)
+        if not (self.discrete or self._nonlinear):
+            decay = jnp.exp(common * self.dt) * jnp.exp(spectrum * self.dt)
+            rates, forcing = decay, forcing * self.dt * phi(1, rates * self.dt, decay)
+        step = self._flow if self._nonlinear and not self.discrete else self._right_side
+        modes, path = iterate(step, modes, rates, forcing)
+        return modes, path.real + path.imag if self._complex else path
+
+    def _right_side(self, q: Array, rate: Array, forcing: Array) -> Array:
+        p2, p3 = self._polynomial
+        return (rate + q * (p2 + p3 * q) if self._nonlinear else rate) * q + forcing
+
+    def _flow(self, q: Array, rate: Array, forcing: Array) -> Array:
+        (p2, p3), step = self._polynomial, self.dt / self.substeps
+
+        def substep(_: int, q: Array) -> Array:
+            jacobian = rate + q * (2 * p2 + 3 * p3 * q)
+            return rosenbrock_step(lambda x: self._right_side(x, rate, forcing), jacobian, q, step)
+
+        q = jax.checkpoint(lambda q: lax.fori_loop(0, self.substeps, substep, q))(q)
+        return jnp.where(self._bend(jnp.abs(q)) * step > 3, jnp.nan, q)
+
+    def _modulation_by(self, inputs: ArrayLike | None) -> Float[Array, "time 1"]:
+        series = jnp.zeros(1) if inputs is None else as_series("inputs", inputs)
+        return modulation(self.alpha, self.epsilon, columns(series))
+
+    def rescaled(self, inputs: ArrayLike | None = None) -> Self:
+        """The modes of Eq. 12: gains 1/(λ + p̄₁), with p₁ averaged over `inputs` (or at s₂ = 0)."""
+        return replace(self, gains=1 / (self.spectrum + self._modulation_by(inputs).mean()))
+
+    def unstable(self, inputs: ArrayLike | None = None) -> Bool[Array, " modes"]:
+        """Which modes' linear parts do not decay on average under `inputs` (or at s₂ = 0)."""
+        rates = self._modulation_by(inputs) + self.spectrum
+        return (jnp.log(jnp.abs(rates)) if self.discrete else rates.real).mean(axis=0) >= 0
+
+    def select(self, modes: Any) -> Self:
+        """The reservoir of some modes, given by a mask or by indices."""
+        present = {name: getattr(self, name) for name in _PER_MODE}
+        return replace(self, **{n: v[np.asarray(modes)] for n, v in present.items() if v is not None})
+
+    def drop_unstable(self, inputs: ArrayLike | None = None) -> Self:
+        """The reservoir without its `unstable` modes."""
+        if (unstable := self.unstable(inputs)).all():
+            raise ValueError("every mode is unstable, so none would be left: lower alpha")
+        return self.select(~unstable)
+
+
+def _combined(real: Array, imaginary: Array | None) -> Array:
+    return real if imaginary is None else lax.complex(real, imaginary)

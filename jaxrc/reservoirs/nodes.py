@@ -1,0 +1,125 @@
+"""More delay reservoirs. See `DelayReservoir` for the arguments that they share."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from jaxrc.numerics.arrays import Scalar
+from jaxrc.numerics.delay import State
+from jaxrc.numerics.parameters import parameter, setting
+from jaxrc.reservoirs.delay import DelayReservoir, DelayState
+from jaxrc.reservoirs.stuart_landau import StuartLandau, quarter_turn
+
+
+class MackeyGlass(DelayReservoir):
+    """ẋ = −x + κ·s/(1 + |s|ᵖ), where s = x(t − τ) + η·m(t)·u(t) + b.
+
+    Args:
+        feedback: κ.
+        exponent: p.
+        bias: b, which breaks the symmetry that would leave out even degrees.
+    """
+
+    delay: Scalar = parameter(141.0, must_be="positive")
+    clock: Scalar = parameter(100.0, must_be="positive")
+    input_gain: Scalar = parameter(0.05)
+    feedback: Scalar = parameter(0.9)
+    exponent: Scalar = parameter(2.0, must_be="positive")
+    bias: Scalar = parameter(0.01)
+
+    def field(self, state: Array, delayed: Array, drive: Array) -> Array:
+        s = delayed + drive + self.bias
+        return self.feedback * s / (1 + jnp.exp(self.exponent / 2 * jnp.log(s * s + 1e-30))) - state
+
+
+class Ikeda(DelayReservoir):
+    """ẋ = −x + β·sin²(x(t − τ) + η·m(t)·u(t) + φ), the optoelectronic oscillator.
+
+    Args:
+        feedback: β.
+        phase: φ.
+    """
+
+    delay: Scalar = parameter(141.0, must_be="positive")
+    clock: Scalar = parameter(100.0, must_be="positive")
+    input_gain: Scalar = parameter(0.05)
+    feedback: Scalar = parameter(0.9)
+    phase: Scalar = parameter(0.35)
+
+    def field(self, state: Array, delayed: Array, drive: Array) -> Array:
+        return self.feedback * jnp.sin(delayed + drive + self.phase) ** 2 - state
+
+
+class LangKobayashi(DelayReservoir):
+    """A semiconductor laser with optical feedback and a modulated pump, read as |E|².
+
+    Ė = (1 + iα)·N·E + κ·e^{iφ}·E(t − τ) and T·Ṅ = P + η·m(t)·u(t) − N − (1 + 2N)·|E|², with time
+    in photon lifetimes.
+
+    Args:
+        pump: P, zero at the threshold.
+        feedback: κ.
+        phase: φ.
+        linewidth: α, the linewidth enhancement factor.
+        carrier_lifetime: T.
+    """
+
+    input_gain: Scalar = parameter(0.01)
+    pump: Scalar = parameter(0.05)
+    feedback: Scalar = parameter(0.1)
+    phase: Scalar = parameter(0.0)
+    linewidth: Scalar = parameter(0.0)
+    carrier_lifetime: Scalar = parameter(1.0, must_be="positive")
+
+    def field(self, state: State, delayed: State, drive: Array) -> State:
+        (x, y, carriers), (past_x, past_y, _) = state, delayed
+        cos, sin = self.feedback * jnp.cos(self.phase), self.feedback * jnp.sin(self.phase)
+        supply = self.pump + drive - carriers - (1 + 2 * carriers) * self.output(state)
+        return (
+            cos * past_x - sin * past_y + carriers * (x - self.linewidth * y),
+            cos * past_y + sin * past_x + carriers * (y + self.linewidth * x),
+            supply / self.carrier_lifetime,
+        )
+
+    def output(self, state: State) -> Array:
+        return state[0] ** 2 + state[1] ** 2
+
+    def rest(self) -> tuple:
+        intensity = (self.pump + self.feedback) / jnp.maximum(1 - 2 * self.feedback, 0.1)
+        return jnp.sqrt(jnp.maximum(intensity, 1e-4)), 0.0, -self.feedback
+
+    def rate(self, drive: Scalar) -> Scalar:
+        feedback = jnp.abs(self.feedback)
+        intensity = jnp.maximum(self.rest()[0], jnp.abs(self._start()[0])) ** 2 + drive
+        ringing = jnp.sqrt(2 * intensity / self.carrier_lifetime)
+        optical = (feedback + drive) * (2 + 3 * jnp.abs(self.linewidth)) - jnp.minimum(self.pump, 0)
+        return jnp.maximum((1 + 2 * intensity) / self.carrier_lifetime, 3 * ringing + optical)
+
+    def symmetries(self, state: DelayState) -> list[DelayState]:
+        return [quarter_turn(state)]
+
+
+class Ring(StuartLandau):
+    """Stuart-Landau oscillators in a ring, each fed by the one before it after the delay.
+
+    They share the clock and the `nodes`: feature j·oscillators + k is virtual node j of
+    oscillator k, and so is that row of the mask.
+    """
+
+    oscillators: int = setting(4, least=1)
+
+    @property
+    def lanes(self) -> tuple[int]:
+        return (self.oscillators,)
+
+    def _complete(self) -> dict[str, Any]:
+        values = super()._complete()
+        if values["nodes"] % self.oscillators:
+            raise ValueError(
+                f"nodes must be a multiple of oscillators={self.oscillators}, got {values['nodes']}"
+            )
+        return values
+
+    def field(self, state: State, delayed: State, drive: Array) -> State:
+        return super().field(state, tuple(jnp.roll(x, 1, axis=-1) for x in delayed), drive)

@@ -1,0 +1,60 @@
+"""Reservoirs from your own ordinary differential equation."""
+
+import abc
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, PyTree
+
+from jaxrc.numerics.arrays import Scalar
+from jaxrc.numerics.parameters import parameter, setting
+from jaxrc.reservoirs.base import Features, Inputs, Reservoir
+
+
+class ODEReservoir(Reservoir):
+    """ẋ = field(x, u), integrated adaptively by Diffrax and read after each input.
+
+    Subclass it, declare parameters with `rc.parameter`, and write `init` and `field`. It has
+    reverse-mode derivatives only.
+
+    Args:
+        dt: The time for which each input is held.
+        tolerance: The solver's relative and absolute tolerance.
+        max_steps: The most solver steps for one input. A run that needs more is NaN.
+    """
+
+    dt: Scalar = parameter(1.0, must_be="positive")
+    tolerance: float = setting(1e-6)
+    max_steps: int = setting(4096, least=1)
+
+    @abc.abstractmethod
+    def field(self, state: PyTree, drive: Float[Array, " channels"]) -> PyTree:
+        """The derivative of the state."""
+
+    def output(self, state: PyTree) -> Float[Array, " features"]:
+        """The features of a state: by default all of it."""
+        return jnp.concatenate([jnp.ravel(leaf) for leaf in jax.tree.leaves(state)])
+
+    def advance(self, state: PyTree, inputs: Inputs) -> tuple[PyTree, Features]:
+        import diffrax  # Slow to import, and no other reservoir needs it.
+
+        def step(state: PyTree, drive: Array) -> tuple[PyTree, Array]:
+            solution = diffrax.diffeqsolve(
+                diffrax.ODETerm(lambda _, x, args: args[0].field(x, args[1])),
+                diffrax.Tsit5(),
+                t0=0.0,
+                t1=self.dt,
+                dt0=self.dt,
+                y0=state,
+                args=(self, drive),
+                stepsize_controller=diffrax.PIDController(self.tolerance, self.tolerance),
+                max_steps=self.max_steps,
+                adjoint=diffrax.RecursiveCheckpointAdjoint(checkpoints=16),
+                throw=False,
+            )
+            solved = solution.result == diffrax.RESULTS.successful
+            state = jax.tree.map(lambda x: jnp.where(solved, x[0], jnp.nan), solution.ys)
+            return state, self.output(state)
+
+        return lax.scan(jax.checkpoint(step), state, inputs)

@@ -1,0 +1,1 @@
+"""Fitting readouts, and scoring and using the fitted models."""

@@ -1,0 +1,71 @@
+"""Fitting a readout to a series that arrives in chunks, in constant memory."""
+
+from typing import Any
+
+import equinox as eqx
+import numpy as np
+from jaxtyping import ArrayLike, PyTree
+
+from jaxrc.numerics.arrays import as_count
+from jaxrc.numerics.least_squares import Factor, as_ridge
+from jaxrc.numerics.parameters import Printed, assign
+from jaxrc.reservoirs.base import Reservoir, advance, checked, prepare
+from jaxrc.tasks.task import Task
+from jaxrc.training.fit import absorb
+from jaxrc.training.model import Model, require_causal
+from jaxrc.training.readout import DEFAULT_RIDGE, Ridge, readout
+
+
+class Trainer(Printed):
+    """An incremental fit, equal to `fit` on all the data. Each method returns a new trainer.
+
+        trainer = rc.Trainer(reservoir, washout=100)
+        for inputs, targets in chunks:
+            trainer = trainer.update(inputs, targets)
+        model = trainer.fit(ridge=1e-6)
+
+    Args:
+        washout: Steps at the start of each sequence that are not fitted.
+        horizon: For `Model.forecast`: how many steps the targets lead the inputs.
+    """
+
+    reservoir: Reservoir
+    washout: int = eqx.field(static=True)
+    horizon: int = eqx.field(static=True)
+    steps: int
+    shape: tuple[int, ...] | None = eqx.field(static=True, repr=False)
+    state: PyTree | None = eqx.field(repr=False)
+    factor: Factor | None = eqx.field(repr=False)
+
+    def __init__(self, reservoir: Reservoir, *, washout: int = 0, horizon: int = 1) -> None:
+        self.reservoir, self.washout = reservoir, as_count("washout", washout)
+        self.horizon = as_count("horizon", horizon, 1)
+        self.steps, self.shape, self.state, self.factor = 0, None, None, None
+
+    def update(self, inputs: ArrayLike, targets: ArrayLike) -> "Trainer":
+        """Continue the current sequence with this chunk."""
+        chunk = Task(inputs, targets, horizon=self.horizon)
+        if self.shape not in (None, chunk.targets.shape[1:]):
+            raise ValueError(f"targets have rows of shape {chunk.targets.shape[1:]}, not {self.shape}")
+        # The state's shape depends on the sizes, so a sequence keeps those of its first chunk.
+        sized = prepare(self.reservoir, chunk.inputs)[0]
+        reservoir = sized if self.state is None else self.reservoir
+        require_causal(reservoir, "incremental fitting")
+        state, features = advance(reservoir, self.state, chunk.inputs)
+        factor, span = self.factor, np.array([self.washout - self.steps, len(features)])
+        checked(reservoir, features)
+        if span[0] < span[1]:
+            factor = absorb(factor, features, chunk.targets, span)
+        steps, shape = self.steps + len(features), chunk.targets.shape[1:]
+        return assign(self, reservoir=reservoir, state=state, factor=factor, steps=steps, shape=shape)
+
+    def restart(self) -> "Trainer":
+        """Begin another sequence, from the initial state and with a washout of its own."""
+        return assign(self, state=None, steps=0)
+
+    def fit(self, ridge: Any = DEFAULT_RIDGE) -> Model:
+        """The model for all the rows so far."""
+        if self.factor is None or self.shape is None:
+            raise ValueError("no row has passed the washout yet; keep what `update` returns")
+        fitted = readout(self.factor, None, self.shape, Ridge(*as_ridge(ridge)))
+        return Model(self.reservoir, *fitted, horizon=self.horizon)
