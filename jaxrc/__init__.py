@@ -26,3 +26,8 @@ from jaxrc.training.fit import Scores, evaluate, fit
 from jaxrc.training.incremental import Trainer
 from jaxrc.training.metrics import delta, nmse, symbol_error_rate, valid_time
 from jaxrc.training.model import Model
+from jaxrc.search.annealing import Annealing
+from jaxrc.search.modes import optimise_modes
+from jaxrc.search.optimise import Optimum, optimise
+from jaxrc.search.space import Interval
+from jaxrc.search.sweep import sweep

@@ -16,7 +16,7 @@ from scipy.special import chdtri
 from jaxrc.capacity.correlate import correlate
 from jaxrc.capacity.recording import as_recording, require_independent, whiten
 from jaxrc.capacity.surrogate import Surrogate
-from jaxrc.numerics.arrays import columns, in_chunks, is_traced, matmul
+from jaxrc.numerics.arrays import NeedsValuesError, columns, in_chunks, is_traced, matmul
 from jaxrc.numerics.least_squares import factorise
 from jaxrc.numerics.polynomials import orthonormal
 from jaxrc.numerics.terms import (
@@ -160,7 +160,7 @@ def identify(
     channels = series.size // len(series)
     if lags is None:
         if is_traced((matrix, series)):
-            raise TypeError("choosing the terms needs concrete data: give lags under jit and vmap")
+            raise NeedsValuesError("choosing the terms needs concrete data: give lags under jit and vmap")
         longest = max(min(200, (len(series) - start) // 20), 1)
         widest = {d: min(lags_within(n, d, channels), longest) for d, n in _CANDIDATES.items()}
         terms = Terms(as_lags({d: n for d, n in widest.items() if n}), channels)

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxrc.capacity.recording import autocorrelation
-from jaxrc.numerics.arrays import Scalar, columns, is_traced, show
+from jaxrc.numerics.arrays import NeedsValuesError, Scalar, columns, is_traced, show
 from jaxrc.numerics.least_squares import errors, factorise, nested_errors, solve
 from jaxrc.numerics.polynomials import legendre
 from jaxrc.numerics.terms import Terms, as_lags, design_matrix, lags_within
@@ -129,7 +129,7 @@ def task_weights(task: Task, lags: Mapping[int, int] | None = None) -> TaskWeigh
     """
     check_task(task)
     if is_traced(task):
-        raise TypeError("task weights need a concrete task: compute them outside jit and vmap")
+        raise NeedsValuesError("task weights need a concrete task: compute them outside jit and vmap")
     name = (id(task), None if lags is None else as_lags(lags))
     if name not in _known:
         with jax.core.eval_context():

@@ -13,6 +13,10 @@ from jaxtyping import Array, Float, PyTree
 Scalar = Float[Array, ""]
 
 
+class NeedsValuesError(TypeError):
+    """Something that is decided from values was asked for under jit, vmap or grad."""
+
+
 def is_traced(tree: PyTree) -> bool:
     """Whether any value is hidden by jit, vmap or grad."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
@@ -30,6 +34,8 @@ def matmul(left: Array, right: Array) -> Array:
 
 def as_numbers(name: str, value: Any) -> np.ndarray:
     """Real numbers on the host, in float64."""
+    if is_traced(value):
+        raise NeedsValuesError(f"{name} must be concrete here, not traced by jit, vmap or grad")
     try:
         array = np.asarray(value)
         if value is not None and array.dtype.kind in "biufO":

@@ -10,10 +10,10 @@ from jaxtyping import Array
 def phi(order: int, z: Array, exponential: Array) -> Array:
     """φₖ(z) = Σ zⁿ/(n + k)!, given e^z. Near zero the closed form cancels, so the series is used."""
     square = (z * z.conj()).real
-    near = square < 0.25**2
+    near = square < (100 * jnp.finfo(square.dtype).eps) ** 0.4
     small = jnp.where(near, z, 0)
     series = jnp.zeros_like(z)
-    for n in reversed(range(11)):
+    for n in reversed(range(5)):
         series = series * small + 1 / math.factorial(n + order)
     inverse, closed = z.conj() * (1 / jnp.where(near, 1, square)), exponential
     for k in range(order):

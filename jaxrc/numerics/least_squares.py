@@ -15,6 +15,9 @@ from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Bool, Float
 
 from jaxrc.numerics.arrays import Scalar, as_floats, in_chunks, is_traced, matmul, show
+from jaxrc.numerics.qr import absorb_rows
+
+_CHUNK = 2048
 
 
 class Factor(NamedTuple):
@@ -53,13 +56,10 @@ def factorise(
     augmented = jnp.pad(rows - previous.origin, ((0, 0), (1, 0)), constant_values=1)
     augmented = jnp.where(keep, augmented, 0)
 
-    def absorb(triangle: Array, chunk: Array) -> tuple[Array, None]:
-        return jnp.linalg.qr(jnp.concatenate([triangle, chunk]), mode="r"), None
-
-    chunks = in_chunks(lax.stop_gradient(augmented), max(1024, 12 * width))
+    chunks = in_chunks(lax.stop_gradient(augmented), _CHUNK)
     return Factor(
         previous.origin,
-        lax.scan(absorb, previous.triangle, chunks)[0],
+        lax.scan(lambda r, chunk: (absorb_rows(r, chunk), None), previous.triangle, chunks)[0],
         previous.sums + augmented.sum(axis=0),
         (*previous.blocks, augmented),
     )
@@ -77,7 +77,7 @@ def _regularised(factor: Factor, features: int, ridge: Scalar) -> Float[Array, "
     """The features' rows of the centred factor, once the ridge's rows are absorbed."""
     top = factor.triangle[1 : features + 1, 1:]
     penalty = jnp.sqrt(lax.stop_gradient(ridge)) * jnp.eye(*top.shape, dtype=top.dtype)
-    return jnp.linalg.qr(jnp.concatenate([top, penalty]), mode="r")[:features]
+    return absorb_rows(top, penalty)
 
 
 def _pseudo_inverse(factor: Factor, triangle: Array) -> tuple[Array, Array]:

@@ -112,7 +112,8 @@ def advance(reservoir: Reservoir, state: PyTree | None, inputs: Inputs) -> tuple
 def aligned(reservoir: Reservoir, inputs: Inputs) -> Features:
     """The features of a whole run, with row t at the time of input t."""
     held = jnp.pad(columns(inputs), ((0, reservoir.latency), (0, 0)), mode="edge")
-    return advance(reservoir, None, held)[1][reservoir.latency :]
+    features = advance(reservoir, None, held)[1][reservoir.latency :]
+    return jnp.where(jnp.isinf(features), jnp.nan, features)
 
 
 def checked(reservoir: Reservoir, features: Features) -> Features:

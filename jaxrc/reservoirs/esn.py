@@ -1,6 +1,5 @@
 """The leaky echo state network."""
 
-import contextlib
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -8,17 +7,17 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxrc.numerics.arrays import Scalar, as_floats, as_numbers, columns, is_traced, matmul, unknown
 from jaxrc.numerics.parameters import key_field, parameter, setting
 from jaxrc.numerics.random import normal, uniform, unpack_key
+from jaxrc.numerics.sparse import densified, product, spectral_radius
 from jaxrc.reservoirs.base import Features, Inputs, Reservoir, iterate
 
 _ACTIVATIONS: dict[str, Callable] = {"tanh": jnp.tanh, "identity": lambda x: x, "relu": jax.nn.relu}
 _WIRING = ("key", "nodes", "density", "topology")
-_DENSEST_SPARSE = 0.25
+_DENSEST_SPARSE = 0.4
 MOST_LINKS = 2**27
 
 
@@ -31,13 +30,14 @@ class ESN(Reservoir):
         leak: a.
         input_scaling: s. W_in and the bias are uniform on [−1, 1].
         bias_scaling: b.
-        density: The share of nodes that each node listens to, with normal weights; at least one.
+        density: The share of nodes that each node listens to, at least one. The weights are
+            normal and lie on random diagonals: node i hears nodes i + d for shared offsets d.
         topology: "random", or "cycle" for a ring of equal weights.
         activation: f: "tanh", "identity" or "relu".
         channels: Fixes the number of inputs, which makes `input_weights` a parameter. By default
             any number is taken, and the same weights are drawn for it when it is seen.
-        weights: W. If it is sparse, row i holds only the weights from the nodes `sources[i]`.
-            Use `from_weights` for matrices of your own.
+        weights: W, packed as `sources` says if it is sparse. `matrices` gives it in full, and
+            `from_weights` takes matrices of your own.
     """
 
     nodes: int = setting(None, least=1, kw_only=False)
@@ -51,7 +51,7 @@ class ESN(Reservoir):
     channels: int | None = setting(None, least=1)
     weights: Float[Array, "nodes links"] = parameter(None, ndim=2, drawn_from=_WIRING)
     # Floats, because `jax.grad` refuses a module that has an integer leaf.
-    sources: Float[Array, "nodes links"] | None = parameter(None, ndim=2, drawn_from=_WIRING)
+    sources: Float[Array, "*nodes links"] | None = parameter(None, ndim=(1, 2), drawn_from=_WIRING)
     input_weights: Array | None = parameter(None, ndim=2, drawn_from=("key", "nodes", "channels"))
     bias: Float[Array, " nodes"] = parameter(None, ndim=1, drawn_from=("key", "nodes"))
     key: Array = key_field()
@@ -69,7 +69,7 @@ class ESN(Reservoir):
         if links <= _DENSEST_SPARSE * len(matrix):
             sources = np.argsort(matrix == 0, axis=1, kind="stable")[:, :links]
             matrix = np.take_along_axis(matrix, sources, axis=1)
-        radius = float(_radius(matrix, sources)) or 1.0
+        radius = float(spectral_radius(matrix, sources)) or 1.0
         return cls(
             weights=matrix / radius,
             sources=sources,
@@ -94,10 +94,10 @@ class ESN(Reservoir):
         if feeds is None and self.channels:
             feeds = _draw(self.key, 1, (nodes, self.channels))
         channels = None if feeds is None else feeds.shape[1]
-        wiring = (nodes, nodes if sources is None else sources.shape[1])
+        wiring = (nodes, nodes if sources is None else sources.shape[-1])
         for name, value, shape in (
             ("weights", weights, wiring),
-            ("sources", sources, wiring),
+            ("sources", sources, wiring[-np.ndim(sources) :]),
             ("bias", bias, (nodes,)),
             ("input_weights", feeds, (nodes, self.channels or channels)),
         ):
@@ -108,18 +108,14 @@ class ESN(Reservoir):
 
     def _wire(self, nodes: int) -> tuple[Array, Array | None]:
         if self.topology == "cycle":
-            return jnp.ones((nodes, 1)), jnp.roll(jnp.arange(nodes, dtype=float), 1)[:, None]
+            return jnp.ones((nodes, 1)), jnp.array([nodes - 1.0])
         links = max(round(self.density * nodes), 1)
         if nodes * links > MOST_LINKS:
             raise ValueError(f"{nodes * links:,} links are past the limit of {MOST_LINKS:,}")
         weights, sources = _links(self.key, nodes, links)
-        if is_traced(weights):
-            shape = jax.ShapeDtypeStruct((), weights.dtype)
-            radius = jax.pure_callback(_radius, shape, weights, sources, vmap_method="sequential")
-        else:
-            radius = _radius(weights, sources)
+        radius = spectral_radius(weights, sources)
         if links > _DENSEST_SPARSE * nodes:
-            return _dense(weights / radius, sources), None
+            return densified(weights / radius, sources), None
         return weights / radius, sources
 
     @property
@@ -132,7 +128,7 @@ class ESN(Reservoir):
 
     def matrices(self, channels: int = 1) -> tuple[Array, Array, Array]:
         """The dense recurrent matrix, the input matrix and the bias, with their scalings applied."""
-        recurrent = self.spectral_radius * _dense(self.weights, self.sources)
+        recurrent = self.spectral_radius * densified(self.weights, self.sources)
         return recurrent, self._feeds(channels), self.bias_scaling * self.bias
 
     def init(self) -> Float[Array, " nodes"]:
@@ -140,20 +136,13 @@ class ESN(Reservoir):
 
     def advance(self, state: Array, inputs: Inputs) -> tuple[Array, Features]:
         feeds, bias = self._feeds(inputs.shape[1]), self.bias_scaling * self.bias
-        recur = _product(self.weights, self.sources)
+        recur = product(self.weights, self.sources)
 
         def step(x: Array, u: Array) -> Array:
             total = self.spectral_radius * recur(x) + (feeds * u).sum(axis=1) + bias
             return x + self.leak * (_ACTIVATIONS[self.activation](total) - x)
 
         return iterate(step, state, inputs)
-
-
-def _product(weights: Array, sources: Array | None) -> Callable[[Array], Array]:
-    if sources is None:
-        return lambda x: matmul(weights, x)
-    index = sources.astype(jnp.int32)
-    return lambda x: (weights * x.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)).sum(axis=1)
 
 
 @eqx.filter_jit
@@ -163,34 +152,9 @@ def _draw(key: Array, stream: int, shape: tuple[int, ...]) -> Array:
 
 @eqx.filter_jit
 def _links(key: Array, nodes: int, links: int) -> tuple[Array, Array]:
-    """Distinct sources for each node: one from each of `links` stretches of a turned circle."""
-    keys = jax.random.split(jax.random.fold_in(unpack_key(key), 2), 3)
-    edges = (np.arange(links + 1) * nodes // links).astype(np.int32)
-    picks = jax.random.randint(keys[0], (nodes, links), edges[:-1], edges[1:], jnp.int32)
-    turns = jax.random.randint(keys[1], (nodes, 1), 0, nodes, jnp.int32)
-    return normal(keys[2], (nodes, links)), ((picks + turns) % nodes).astype(key.dtype)
-
-
-def _dense(weights: Array, sources: Array | None) -> Array:
-    if sources is None:
-        return weights
-    rows = jnp.arange(len(weights))[:, None]
-    return jnp.zeros((len(weights),) * 2, weights.dtype).at[rows, sources.astype(jnp.int32)].add(weights)
-
-
-def _radius(weights: Any, sources: Any) -> np.ndarray:
-    """The spectral radius. ARPACK seeks several eigenvalues, since many lie close to the rim."""
-    from scipy.sparse import csr_array, linalg
-
-    values, (nodes, links) = np.asarray(weights), weights.shape
-    index = np.indices(values.shape)[1] if sources is None else np.asarray(sources).astype(int)
-    rows = links * np.arange(nodes + 1)
-    matrix = csr_array((values.astype(float).ravel(), index.ravel(), rows), (nodes, nodes))
-    spectrum = None
-    if nodes > 300:
-        with contextlib.suppress(linalg.ArpackError):  # As on a ring, where all have one size.
-            spectrum = linalg.eigs(
-                matrix, 8, v0=np.cos(np.arange(nodes)), ncv=60, maxiter=200, tol=1e-9, return_eigenvectors=False
-            )
-    spectrum = np.linalg.eigvals(matrix.toarray()) if spectrum is None else spectrum
-    return np.abs(spectrum).max().astype(values.dtype)
+    """Normal weights on random diagonals, which multiply three times faster than scattered ones."""
+    keys = jax.random.split(jax.random.fold_in(unpack_key(key), 2))
+    draws = jax.random.uniform(keys[0], (nodes,), jnp.float32)
+    # Self-links come last, lest they be a small network's only ones.
+    offsets = jnp.argsort(draws.at[0].set(2))[:links]
+    return normal(keys[1], (nodes, links)), offsets.astype(key.dtype)

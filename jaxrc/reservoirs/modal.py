@@ -16,7 +16,7 @@ from jaxrc.reservoirs.base import Features, Inputs, iterate
 from jaxrc.reservoirs.shifting import Shifting
 
 PerMode = Float[Array, " modes"]
-_PER_MODE = ("eigenvalues", "frequencies", "shifts", "gains", "quadratures")
+PER_MODE = ("eigenvalues", "frequencies", "shifts", "gains", "quadratures")
 _MOST_SUBSTEPS = 4096
 
 
@@ -70,7 +70,7 @@ class Modal(Shifting):
 
     def _complete(self) -> dict[str, Any]:
         modes, values = len(self.eigenvalues), super()._complete()
-        for name in _PER_MODE:
+        for name in PER_MODE:
             if (value := getattr(self, name)) is not None:
                 if value.shape not in ((), (modes,)):
                     raise ValueError(f"{name} must be one number or {modes}, got {len(value)}")
@@ -175,7 +175,7 @@ class Modal(Shifting):
 
     def select(self, modes: Any) -> Self:
         """The reservoir of some modes, given by a mask or by indices."""
-        present = {name: getattr(self, name) for name in _PER_MODE}
+        present = {name: getattr(self, name) for name in PER_MODE}
         return replace(self, **{n: v[np.asarray(modes)] for n, v in present.items() if v is not None})
 
     def drop_unstable(self, inputs: ArrayLike | None = None) -> Self:

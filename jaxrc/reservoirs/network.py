@@ -10,7 +10,7 @@ from jax import lax
 from jax.scipy.linalg import expm
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from jaxrc.numerics.arrays import Scalar, as_count, as_floats, is_traced, matmul
+from jaxrc.numerics.arrays import NeedsValuesError, Scalar, as_count, as_floats, is_traced, matmul
 from jaxrc.numerics.parameters import parameter, setting, size
 from jaxrc.numerics.random import as_key, uniform
 from jaxrc.reservoirs.base import Features, Inputs, Reservoir, iterate
@@ -114,7 +114,7 @@ class Network(Reservoir):
 
     def _eigen(self) -> tuple[np.ndarray, np.ndarray]:
         if is_traced(self.adjacency):
-            raise TypeError("the decomposition needs a concrete adjacency; vary the Modal instead")
+            raise NeedsValuesError("the decomposition needs a concrete adjacency; vary the Modal instead")
         matrix = np.asarray(self.adjacency, float)
         precision = np.finfo(self.adjacency.dtype).eps
         if np.abs(matrix - matrix.T).max() <= 10 * precision * np.abs(matrix).max():

@@ -94,7 +94,7 @@ class LangKobayashi(DelayReservoir):
         intensity = jnp.maximum(self.rest()[0], jnp.abs(self._start()[0])) ** 2 + drive
         ringing = jnp.sqrt(2 * intensity / self.carrier_lifetime)
         optical = (feedback + drive) * (2 + 3 * jnp.abs(self.linewidth)) - jnp.minimum(self.pump, 0)
-        return jnp.maximum((1 + 2 * intensity) / self.carrier_lifetime, 3 * ringing + optical)
+        return jnp.maximum((1 + 2 * intensity) / self.carrier_lifetime, 2 * ringing + optical)
 
     def symmetries(self, state: DelayState) -> list[DelayState]:
         return [quarter_turn(state)]

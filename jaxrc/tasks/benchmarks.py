@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
-from jaxrc.numerics.arrays import as_count, as_numbers, is_traced, unknown
+from jaxrc.numerics.arrays import NeedsValuesError, as_count, as_numbers, is_traced, unknown
 from jaxrc.numerics.random import as_key
 from jaxrc.tasks import systems
 from jaxrc.tasks.task import Task, forecasting, normalised
@@ -27,7 +27,7 @@ _DISTRIBUTIONS: dict[str, Draw] = {
 def generator(key: PRNGKeyArray) -> np.random.Generator:
     """NumPy's generator for a key. Tasks are data: they are drawn once, on the host."""
     if is_traced(key):
-        raise TypeError("a task needs a concrete key: make it outside jit and vmap")
+        raise NeedsValuesError("a task needs a concrete key: make it outside jit and vmap")
     with jax.core.eval_context():
         return np.random.default_rng(np.asarray(jax.random.key_data(as_key(key))))
 

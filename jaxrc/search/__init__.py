@@ -1,0 +1,1 @@
+"""Looking for better reservoirs: sweeps and optimisation."""

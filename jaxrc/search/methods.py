@@ -1,0 +1,109 @@
+"""What an optimisation method is, and Optax optimisers as one."""
+
+import abc
+from collections.abc import Callable
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, PRNGKeyArray, PyTree
+
+from jaxrc.numerics.arrays import Scalar
+from jaxrc.numerics.random import uniform
+from jaxrc.search.space import Point, Space
+
+
+class Visit(NamedTuple):
+    """A point and its loss. A loss that is not finite is stored as infinity."""
+
+    point: Point
+    loss: Scalar
+
+
+class Turn(NamedTuple):
+    """What a method knows at one step."""
+
+    loss: Callable[[Point], Scalar]
+    space: Space
+    best: Visit
+    elapsed: Scalar
+    """The share of the steps that are done."""
+    key: PRNGKeyArray
+
+
+class Method(eqx.Module):
+    """Pure functions that move through the unit cube. The loop around them is shared."""
+
+    @abc.abstractmethod
+    def init(self, space: Space, point: Point) -> PyTree:
+        """The state at a starting point."""
+
+    @abc.abstractmethod
+    def step(self, state: PyTree, turn: Turn) -> tuple[PyTree, Visit]:
+        """The next state, and the point that was evaluated."""
+
+
+def finite(loss: Scalar) -> Scalar:
+    """`loss`, or infinity in place of anything that is not finite."""
+    return jnp.where(jnp.isfinite(loss), loss, jnp.inf)
+
+
+def select(condition: Array, yes: PyTree, no: PyTree) -> PyTree:
+    """One of two trees."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), yes, no)
+
+
+def _point(angle: Array) -> Point:
+    return (1 + jnp.sin(angle / 2)) / 2
+
+
+def _angle(point: Point) -> Array:
+    # A little inside, because the slope is zero on a bound.
+    return 2 * jnp.arcsin(jnp.clip(2 * point - 1, -0.99995, 0.99995))
+
+
+class Descent(Method):
+    """An Optax optimiser on the angle x of (1 + sin(x/2))/2.
+
+    Unlike a sigmoid, this reaches the bounds and can leave them again; unlike clipping, it is
+    smooth, which line searches need. After a NaN the optimiser starts again from the best point,
+    with steps half as long.
+    """
+
+    optimiser: optax.GradientTransformation = eqx.field(static=True)
+
+    def init(self, space: Space, point: Point) -> tuple:
+        angle = _angle(point)
+        state = jax.tree.map(lambda x: jnp.array(x, jnp.result_type(x)), self.optimiser.init(angle))
+        return angle, state, jnp.ones((), angle.dtype)
+
+    @staticmethod
+    def position(state: tuple) -> Point:
+        """The point that the next step evaluates."""
+        return _point(state[0])
+
+    def step(self, state: tuple, turn: Turn) -> tuple[tuple, Visit]:
+        angle, inner, scale = state
+
+        def loss(angle: Array) -> Scalar:
+            return turn.loss(_point(angle))
+
+        # A line search has already evaluated the point that it ended on.
+        searched = all(optax.tree.get(inner, name) is not None for name in ("value", "grad"))
+        if searched:
+            known = optax.tree.set(inner, value=jnp.where(scale < 1, jnp.inf, optax.tree.get(inner, "value")))
+            value, gradient = optax.value_and_grad_from_state(loss)(angle, state=known)
+        else:
+            value, gradient = jax.value_and_grad(loss)(angle)
+        update, inner = optax.with_extra_args_support(self.optimiser).update(
+            gradient, inner, angle, value=value, grad=gradient, value_fn=loss
+        )
+        sound = jnp.isfinite(value) & jnp.isfinite(gradient).all() & jnp.isfinite(update).all()
+        # Only a random point helps where there is no finite one, or the best has no gradient.
+        found, anywhere = jnp.isfinite(turn.best.loss), uniform(turn.key, angle.shape)
+        retreat = turn.best.point + (anywhere - turn.best.point) * jnp.where(found, 1e-3 * scale, 1)
+        again = (*self.init(turn.space, retreat)[:2], jnp.where(found, scale / 2, scale))
+        onward = angle + scale * update, inner, jnp.minimum(1.02 * scale, 1)
+        return select(sound, onward, again), Visit(_point(angle), finite(value))

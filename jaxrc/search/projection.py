@@ -1,0 +1,201 @@
+"""A search over modes that uses their structure: each one moves a single column of a regression.
+
+The readout is projected out (variable projection), so one forward derivative for each kind of
+parameter gives the whole Gauss-Newton system. The error has many minima in the shifts, which no
+local step leaves, so each round first exchanges modes for the best of many random candidates.
+
+All this works on Gram matrices, which needs float64. It only proposes points: the loss that
+judges them is `evaluate`'s.
+"""
+
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.scipy.linalg import cho_factor, cho_solve, solve_triangular
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from jaxrc.numerics.arrays import Scalar, columns
+from jaxrc.numerics.interpolation import TAPS, read_shifted
+from jaxrc.numerics.parameters import assign
+from jaxrc.numerics.random import uniform
+from jaxrc.reservoirs.modal import PER_MODE, Modal
+from jaxrc.search.methods import Method, Turn, Visit, finite, select
+from jaxrc.search.space import Point, Space
+from jaxrc.tasks.task import Task
+
+Grid = Float[Array, "kinds modes"]
+"""A point, with one row for each free parameter."""
+_CANDIDATE_MODES, _CANDIDATE_SHIFTS = 48, 16
+_NEWTON_STEPS = 8
+_ROWS_PER_MODE, _FEWEST_ROWS = 25, 2500
+
+
+class _System(NamedTuple):
+    """The penalised error at a point, and its Gauss-Newton model."""
+
+    grid: Grid
+    error: Scalar
+    descent: Array
+    curvature: Array
+
+
+def _inverse_root(gram: Array, penalty: Scalar) -> Array:
+    """L⁻¹ for gram + penalty = LLᵀ. The inverse itself would square the rounding error."""
+    identity = jnp.eye(len(gram))
+    return solve_triangular(jnp.linalg.cholesky(gram + penalty * identity), identity, lower=True)
+
+
+class Projection(Method):
+    """Each step is a round of exchanges and Levenberg-Marquardt steps, from the best point."""
+
+    task: Task
+    ridge: Scalar
+    stride: int = eqx.field(static=True)
+
+    def init(self, space: Space, point: Point) -> tuple:
+        return ()
+
+    def step(self, state: tuple, turn: Turn) -> tuple[tuple, Visit]:
+        def improved() -> Point:
+            grid = turn.best.point.reshape(len(turn.space.shapes), -1)
+            return self._refine(turn.space, self._exchange(turn.space, grid, turn.key)).ravel()
+
+        anywhere = uniform(turn.key, turn.best.point.shape)
+        fallback = jnp.where(turn.elapsed > 0, anywhere, turn.best.point)
+        point = lax.cond(jnp.isfinite(turn.best.loss), improved, lambda: fallback)
+        return state, Visit(point, finite(turn.loss(point)))
+
+    def _path(self, modal: Modal) -> Float[Array, "padded modes"]:
+        inputs = jnp.pad(columns(self.task.inputs), ((0, modal.latency), (0, 0)), mode="edge")
+        path = modal.evolve(modal.init()[0], inputs)[1]
+        return jnp.pad(path, ((modal.window + TAPS, 0), (0, 0)))
+
+    def _read(self, modal: Modal, path: Array) -> Float[Array, "rows modes"]:
+        start = modal.window + TAPS + self.task.washout
+        rows = read_shifted(path, start, modal.offsets, self.task.train, self.stride)
+        return rows - rows.mean(axis=0)
+
+    @property
+    def _targets(self) -> Float[Array, "rows targets"]:
+        targets = columns(self.task.targets)[self.task.rows("train")][:: self.stride]
+        return (targets - targets.mean(axis=0)) / targets.std(axis=0)
+
+    def _penalty(self, gram: Array) -> Scalar:
+        return jnp.maximum(self.ridge / self.stride, 1e-13 * jnp.trace(gram))
+
+    def _linearise(self, space: Space, grid: Grid) -> _System:
+        kinds = len(grid)
+
+        def features(*rows: Array) -> Array:
+            modal: Modal = space.at(jnp.concatenate(rows))  # type: ignore[assignment]
+            return self._read(modal, self._path(modal))
+
+        values, push = jax.linearize(features, *grid)
+        slopes = jnp.hstack([push(*jnp.zeros_like(grid).at[k].set(1)) for k in range(kinds)])
+        gram, overlap = values.T @ values, values.T @ slopes
+        penalty = self._penalty(gram)
+        root = _inverse_root(gram, penalty)
+        weights, within = root.T @ (root @ (values.T @ self._targets)), root @ overlap
+        residual = self._targets - values @ weights
+        # Kaufman's Jacobian: each slope times its mode's weight, less what the modes can absorb.
+        each = jnp.tile(weights, (kinds, 1))
+        curvature = (slopes.T @ slopes - within.T @ within) * (each @ each.T)
+        error = (residual**2).sum() + penalty * (weights**2).sum()
+        return _System(grid, finite(error), (slopes.T @ residual * each).sum(axis=1), curvature)
+
+    def _refine(self, space: Space, grid: Grid) -> Grid:
+        def step(carry: tuple, _: None) -> tuple[tuple, None]:
+            system, damping = carry
+            point, descent = system.grid.ravel(), system.descent
+            free = ~(((point <= 0) & (descent < 0)) | ((point >= 1) & (descent > 0)))
+            scale = jnp.diag(system.curvature) + 100 * jnp.where(jnp.isinf(system.error), 1, system.error)
+            matrix = system.curvature * jnp.outer(free, free) + jnp.diag(damping * scale)
+            move = cho_solve(cho_factor(matrix), descent * free)
+            trial = self._linearise(space, jnp.clip(point + move, 0, 1).reshape(grid.shape))
+            better = trial.error < system.error
+            return (select(better, trial, system), damping * jnp.where(better, 1 / 3, 5)), None
+
+        # An empty system makes the first step evaluate the start, with no second copy of the code.
+        empty = _System(grid, jnp.array(jnp.inf), jnp.zeros(grid.size), jnp.zeros((grid.size,) * 2))
+        return lax.scan(step, (empty, jnp.array(1e-2)), length=_NEWTON_STEPS)[0][0].grid
+
+    def _candidates(self, space: Space, grid: Grid, key: PRNGKeyArray) -> tuple[Array, Array, Array]:
+        """Random modes: their coordinates, their columns, and the mode that each is a variant of."""
+        names, modes = [name for name, _ in space.shapes], grid.shape[1]
+        keys = jax.random.split(key, 3)
+        owners = jnp.resize(jax.random.permutation(keys[0], modes), _CANDIDATE_MODES)
+        draws = uniform(keys[1], (_CANDIDATE_SHIFTS if "shifts" in names else 1, len(names), len(owners)))
+        draws = jnp.stack([draws[:, k] if n == "shifts" else draws[:1, k] + 0 * draws[:, k] for k, n in enumerate(names)], 1)
+        if "eigenvalues" in names:  # Slow modes differ more from one another than fast ones.
+            k = names.index("eigenvalues")
+            draws = draws.at[:, k].set(1 - draws[:, k] ** 2)
+
+        def variant(draw: Array) -> Modal:
+            modal: Modal = space.reservoir  # type: ignore[assignment]
+            fixed = {n: v[owners] for n in PER_MODE if (v := getattr(modal, n)) is not None}
+            each = jax.vmap(lambda row, n: {k: v[n] for k, v in space.values(jnp.repeat(row, modes)).items()})
+            return assign(modal, **fixed | each(draw.T, owners))
+
+        path = self._path(variant(draws[0]))
+        values = lax.map(lambda draw: self._read(variant(draw), path).T, draws)
+        return jnp.hstack(list(draws)), jnp.nan_to_num(jnp.concatenate(values)), jnp.tile(owners, len(draws))
+
+    def _exchange(self, space: Space, grid: Grid, key: PRNGKeyArray) -> Grid:
+        """Replace modes by candidates, best exchange first, while that lowers the error.
+
+        The first few are made even if they raise it, since refined modes fit one another so well
+        that no rough candidate could otherwise get in.
+        """
+        modal: Modal = space.at(grid.ravel())  # type: ignore[assignment]
+        values, targets, modes = self._read(modal, self._path(modal)).T, self._targets, grid.shape[1]
+        keys = jax.random.split(key, 3)
+        options, pool, owners = self._candidates(space, grid, keys[0])
+        victims = jax.random.permutation(keys[1], modes)
+        forcing = jax.random.randint(keys[2], (), 1, 5) * max(1, modes // 40)
+        penalty = self._penalty(values @ values.T)
+        lengths, pull = (pool**2).sum(axis=1) + penalty, pool @ targets
+        # With eigenvalues or shifts fixed, a candidate can stand in for its own mode only.
+        exchangeable = {"eigenvalues", "shifts"} <= {name for name, _ in space.shapes}
+        allowed = (jnp.arange(modes)[:, None] == owners) | exchangeable
+
+        def exchange(carry: tuple) -> tuple:
+            count, _, grid, values, gram, overlap, allowed = carry
+            root = _inverse_root(gram, penalty)
+            within, fitted = root @ overlap, root @ (values @ targets)
+            weights, shares, own = root.T @ fitted, root.T @ within, (root**2).sum(axis=0)[:, None]
+            # The error's fall when candidate j joins, after its rise when mode i leaves.
+            reach = (pull - within.T @ fitted) + shares[:, :, None] * (weights / own)[:, None]
+            room = jnp.maximum(lengths - (within**2).sum(axis=0), penalty) + shares**2 / own
+            gain = (reach**2).sum(axis=2) / room - (weights**2).sum(axis=1, keepdims=True) / own
+            gain = jnp.where(allowed & jnp.isfinite(gain), gain, -jnp.inf)
+            forced = count < forcing
+            i = jnp.where(forced, victims[count], gain.max(axis=1).argmax())
+            j = gain[i].argmax()
+            go = gain[i, j] > jnp.where(forced, -jnp.inf, 0)
+            new = jnp.where(go, pool[j], values[i])
+            values = values.at[i].set(new)
+            products = values @ new
+            return (
+                count + 1,
+                go,
+                grid.at[:, i].set(jnp.where(go, options[:, j], grid[:, i])),
+                values,
+                gram.at[i].set(products).at[:, i].set(products),
+                overlap.at[i].set(pool @ new),
+                allowed.at[:, j].set(False).at[i].set(False),
+            )
+
+        start = 0, True, grid, values, values @ values.T, values @ pool.T, allowed
+        return lax.while_loop(lambda carry: carry[1], exchange, start)[2]
+
+
+def stride_for(task: Task, modal: Modal) -> int:
+    """Every how many training rows are enough. Rough inputs have no rows to spare."""
+    inputs = np.asarray(task.inputs)[task.rows("train")]
+    roughness = (np.diff(inputs, axis=0).std(axis=0) / inputs.std(axis=0).clip(1e-300)).max()
+    needed = max(_ROWS_PER_MODE * len(modal.eigenvalues), _FEWEST_ROWS)
+    return max(1, int(min(task.train // needed, 0.5 / max(roughness, 1e-9))))

@@ -1,0 +1,125 @@
+"""Named parameters with bounds, as a point in the unit cube."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from jaxrc.numerics.arrays import as_numbers, float_type, show
+from jaxrc.numerics.parameters import assign, corners, field_at, is_continuous, replace, widened, with_leaves
+from jaxrc.reservoirs.base import Reservoir
+
+Point = Float[Array, " coordinates"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Interval:
+    """Bounds on a parameter: numbers, or arrays of its shape. With `log`, it moves by factors."""
+
+    low: ArrayLike
+    high: ArrayLike
+    log: bool = False
+
+    def __post_init__(self) -> None:
+        low, high = as_numbers("low", self.low), as_numbers("high", self.high)
+        if not np.all((low < high) & np.isfinite(high - low)):
+            raise ValueError(f"an interval needs finite low < high, got {show(low)} and {show(high)}")
+        if self.log and not np.all(low * high > 0):
+            raise ValueError(f"a log interval must not reach 0, got {show(low)} to {show(high)}")
+
+
+class Space(eqx.Module):
+    """The reservoirs that differ from `reservoir` in the free parameters alone."""
+
+    reservoir: Reservoir
+    low: Point
+    high: Point
+    log: Array
+    start: Point
+    shapes: tuple[tuple[str, tuple[int, ...]], ...] = eqx.field(static=True)
+
+    def __init__(self, reservoir: Reservoir, free: Mapping[str, Interval]) -> None:
+        if not isinstance(free, Mapping) or not free:
+            raise TypeError(f"free must map parameters to rc.Interval bounds, got {free!r}")
+        columns = [_coordinates(reservoir, path, interval) for path, interval in free.items()]
+        low, high, log, value = np.concatenate(columns, axis=1)
+        with np.errstate(all="ignore"):
+            start = np.where(log, np.log(value / low) / np.log(high / low), (value - low) / (high - low))
+        self.reservoir, self.log = reservoir, log > 0
+        self.low, self.high, self.start = (x.astype(float_type()) for x in (low, high, start.clip(0, 1)))
+        self.shapes = tuple((path, field_at(reservoir, path)[1].shape) for path in free)
+
+    def _by_name(self, flat: Any) -> dict[str, Any]:
+        ends = np.cumsum([0] + [np.prod(shape, dtype=int) for _, shape in self.shapes])
+        return {
+            path: flat[ends[n] : ends[n + 1]].reshape(shape)
+            for n, (path, shape) in enumerate(self.shapes)
+        }
+
+    @eqx.filter_jit
+    def values(self, point: Point) -> dict[str, Array]:
+        """The free parameters at `point`."""
+        ratio = jnp.where(self.log, self.high, 1) / jnp.where(self.log, self.low, 1)
+        flat = jnp.where(self.log, self.low * ratio**point, self.low + point * (self.high - self.low))
+        # Rounding must not carry a value past its bound, nor the correction cut its gradient.
+        flat += jax.lax.stop_gradient(jnp.clip(flat, self.low, self.high) - flat)
+        return self._by_name(flat)
+
+    def at(self, point: Point) -> Reservoir:
+        """The reservoir at `point`, with the sizes of this space."""
+        return with_leaves(self.reservoir, self.values(point))
+
+    def realised(self, point: Point) -> Reservoir:
+        """The reservoir at a concrete `point`, checked and with its own sizes."""
+        return replace(self.reservoir, **self.values(point))
+
+    def serving(self, others: list[Reservoir], *, accuracy: bool = True) -> "Space":
+        """This space, with sizes that also serve `others`."""
+        reservoir = functools.reduce(functools.partial(widened, accuracy=accuracy), others, self.reservoir)
+        return assign(self, reservoir=reservoir)
+
+    def corners(self) -> list[Reservoir]:
+        """The reservoirs that need the largest sizes."""
+        low, high = self._by_name(self.low), self._by_name(self.high)
+        return corners(self.reservoir, {path: np.stack([low[path], high[path]]) for path in low})
+
+    @property
+    def groups(self) -> np.ndarray:
+        """A number for each coordinate. Entries i of vectors of equal length share one: a mode."""
+        numbers: dict[tuple, int] = {}
+        return np.array(
+            [
+                numbers.setdefault((shape if len(shape) == 1 else path, index), len(numbers))
+                for path, shape in self.shapes
+                for index in np.ndindex(shape)
+            ]
+        )
+
+
+def _coordinates(reservoir: Reservoir, path: str, interval: Interval) -> np.ndarray:
+    """The rows low, high, log and value for one parameter."""
+    value = field_at(reservoir, path)[1]
+    if not isinstance(interval, Interval):
+        raise TypeError(f"free[{path!r}] must be an rc.Interval, got {interval!r}")
+    if not is_continuous(reservoir, path):
+        raise ValueError(f"{path} is not a continuous parameter; use rc.sweep to vary it")
+    if value is None:
+        raise ValueError(f"{path} is None: give it a starting value with rc.replace")
+    try:
+        rows = [np.broadcast_to(np.asarray(x, float), value.shape) for x in (*dataclasses.astuple(interval), value)]
+    except ValueError:
+        raise ValueError(f"the bounds of {path} must be numbers or have its shape, {value.shape}") from None
+    low, high, _, start = rows
+    slack = 1e-6 * np.maximum(np.abs(low), np.abs(high))
+    if (outside := (start < low - slack) | (start > high + slack)).any():
+        raise ValueError(
+            f"{path} starts at {start[outside][0]:g}, outside its bounds of {low[outside][0]:g} to "
+            f"{high[outside][0]:g}: widen them, or move it with rc.replace"
+        )
+    return np.reshape(rows, (4, -1))
