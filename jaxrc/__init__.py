@@ -1,13 +1,20 @@
 """Differentiable reservoir computing on JAX."""
 
+import importlib
+from types import ModuleType
+
 from jaxrc import tasks
 from jaxrc.capacity.estimate import ipc, linear_memory, measure_ipc
 from jaxrc.capacity.identify import identify
 from jaxrc.capacity.predict import Prediction, predict_nmse
+from jaxrc.capacity.ranks import generalisation_rank, kernel_rank
 from jaxrc.capacity.recording import CorrelatedInputError, autocorrelation
 from jaxrc.capacity.result import Capacity
 from jaxrc.capacity.surrogate import Surrogate
 from jaxrc.capacity.weights import TaskWeights, choose_lags, task_weights
+from jaxrc.io.archive import load, save
+from jaxrc.io.recording import Recording, read_recording, read_series
+from jaxrc.io.trace import virtual_nodes
 from jaxrc.numerics.parameters import cover, parameter, replace
 from jaxrc.reservoirs.base import DivergenceError, Reservoir, run
 from jaxrc.reservoirs.compose import Detector, Parallel, Series, Shifted
@@ -20,14 +27,86 @@ from jaxrc.reservoirs.nodes import Ikeda, LangKobayashi, MackeyGlass, Ring
 from jaxrc.reservoirs.nvar import NVAR
 from jaxrc.reservoirs.ode import ODEReservoir
 from jaxrc.reservoirs.stuart_landau import StuartLandau
+from jaxrc.search.annealing import Annealing
+from jaxrc.search.modes import optimise_modes
+from jaxrc.search.optimise import Optimum, optimise
+from jaxrc.search.space import Interval
+from jaxrc.search.sweep import sweep
 from jaxrc.tasks.task import Task
 from jaxrc.training.classify import Classifier, fit_classifier
 from jaxrc.training.fit import Scores, evaluate, fit
 from jaxrc.training.incremental import Trainer
 from jaxrc.training.metrics import delta, nmse, symbol_error_rate, valid_time
 from jaxrc.training.model import Model
-from jaxrc.search.annealing import Annealing
-from jaxrc.search.modes import optimise_modes
-from jaxrc.search.optimise import Optimum, optimise
-from jaxrc.search.space import Interval
-from jaxrc.search.sweep import sweep
+
+__all__ = [
+    "ESN",
+    "NVAR",
+    "Annealing",
+    "Capacity",
+    "Classifier",
+    "CorrelatedInputError",
+    "DelayReservoir",
+    "Detector",
+    "DivergenceError",
+    "Ikeda",
+    "Interval",
+    "LangKobayashi",
+    "MackeyGlass",
+    "Modal",
+    "Model",
+    "Network",
+    "ODEReservoir",
+    "Optimum",
+    "Parallel",
+    "Prediction",
+    "Recording",
+    "Reservoir",
+    "Ring",
+    "Scores",
+    "Series",
+    "Shifted",
+    "StuartLandau",
+    "Surrogate",
+    "Task",
+    "TaskWeights",
+    "Trainer",
+    "autocorrelation",
+    "choose_lags",
+    "cover",
+    "delta",
+    "evaluate",
+    "fit",
+    "fit_classifier",
+    "generalisation_rank",
+    "identify",
+    "ipc",
+    "kernel_rank",
+    "linear_memory",
+    "load",
+    "lyapunov_exponent",
+    "measure_ipc",
+    "nmse",
+    "optimise",
+    "optimise_modes",
+    "parameter",
+    "plot",
+    "predict_nmse",
+    "read_recording",
+    "read_series",
+    "replace",
+    "run",
+    "save",
+    "sweep",
+    "symbol_error_rate",
+    "task_weights",
+    "tasks",
+    "valid_time",
+    "virtual_nodes",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name == "plot":  # Matplotlib is slow to import.
+        return importlib.import_module("jaxrc.plot")
+    raise AttributeError(f"module 'jaxrc' has no attribute {name!r}")

@@ -41,7 +41,8 @@ def _patterns(terms: Terms, batch: int) -> _Patterns:
     batches = -(-(pattern.max() + 1) // batch)
     size = -(-(pattern.max() + 1) // batches)
     rows, lags = (
-        np.resize(x, (batches, size, terms.degree)) for x in factors(variables[shift == 0], terms.channels)
+        np.resize(x, (batches, size, terms.degree))
+        for x in factors(variables[shift == 0], terms.channels)
     )
     return _Patterns(rows, lags, pattern, shift)
 

@@ -52,7 +52,9 @@ def project(
     spread = squares - total**2 / rows
     varies = spread > 1e-4 * squares
     inverse = varies / jnp.where(varies, spread, 1)
-    projections = overlaps * (varies * lax.rsqrt(jnp.where(varies, spread, 1)))[:, None] if keep else None
+    projections = (
+        overlaps * (varies * lax.rsqrt(jnp.where(varies, spread, 1)))[:, None] if keep else None
+    )
     return explained * inverse, projections, weighted * inverse
 
 
@@ -76,7 +78,13 @@ def _shuffled_threshold(terms: Terms, table: Table, states: Array, shrink: Array
 
 @eqx.filter_jit
 def _measure(
-    states: Array, inputs: Array, terms: Terms, start: int, ridge: Scalar | None, rule: Any, basis: str
+    states: Array,
+    inputs: Array,
+    terms: Terms,
+    start: int,
+    ridge: Scalar | None,
+    rule: Any,
+    basis: str,
 ) -> Capacity:
     inputs = columns(inputs)
     if basis == "legendre":
@@ -90,13 +98,17 @@ def _measure(
     if not isinstance(rule, str):
         threshold = jnp.broadcast_to(rule, raw.shape)
     elif rule == "shuffle":
-        threshold = _shuffled_threshold(terms, *lax.stop_gradient((table, whitened.columns, shrink)))
+        threshold = _shuffled_threshold(
+            terms, *lax.stop_gradient((table, whitened.columns, shrink))
+        )
     else:
         threshold = chance(whitened) * jnp.maximum(1, lax.stop_gradient(luck) / 1.3)
     raw = jnp.where(jnp.isfinite(states[start:]).all(), raw, jnp.nan)
     ridge = jnp.zeros((), raw.dtype) if ridge is None else ridge
     rows = len(states) - start
-    return Capacity(raw, threshold, whitened.rank, ridge, projections, whitened.transform, terms, rows)
+    return Capacity(
+        raw, threshold, whitened.rank, ridge, projections, whitened.transform, terms, rows
+    )
 
 
 def ipc(
@@ -138,9 +150,12 @@ def ipc(
     return _measure(matrix, series, terms, start, penalty, rule, basis)
 
 
-def probe(reservoir: Reservoir, steps: int, key: PRNGKeyArray) -> Float[Array, "steps *channels"]:
-    """I.i.d. uniform input on [−1, 1] for `reservoir`."""
-    channels = (getattr(reservoir, "accepts", None) or (1,))[0]
+def probe(
+    reservoir: Reservoir, steps: int, key: PRNGKeyArray, channels: int = 1
+) -> Float[Array, "steps *channels"]:
+    """I.i.d. uniform input on [−1, 1] for `reservoir`, with `channels` if it takes them."""
+    accepted = getattr(reservoir, "accepts", None) or (channels,)
+    channels = channels if channels in accepted else accepted[0]
     with jax.ensure_compile_time_eval():
         return uniform(as_key(key), (steps,) if channels == 1 else (steps, channels), -1, 1)
 

@@ -160,7 +160,9 @@ def identify(
     channels = series.size // len(series)
     if lags is None:
         if is_traced((matrix, series)):
-            raise NeedsValuesError("choosing the terms needs concrete data: give lags under jit and vmap")
+            raise NeedsValuesError(
+                "choosing the terms needs concrete data: give lags under jit and vmap"
+            )
         longest = max(min(200, (len(series) - start) // 20), 1)
         widest = {d: min(lags_within(n, d, channels), longest) for d, n in _CANDIDATES.items()}
         terms = Terms(as_lags({d: n for d, n in widest.items() if n}), channels)
@@ -186,6 +188,11 @@ def identify(
     fitted = _regress(problem, chosen, used, np.array(len(problem.white)))
     explained, coefficients, mean, noise = _in_states(problem, held_out, *fitted)
     if not used.all():
-        variables, coefficients = variables[used[1:]], jax.device_put(np.asarray(coefficients)[used[1:]])
+        variables, coefficients = (
+            variables[used[1:]],
+            jax.device_put(np.asarray(coefficients)[used[1:]]),
+        )
     listed = tuple(map(tuple, variables.tolist()))
-    return Surrogate(explained, limits, basis, coefficients, mean, noise, listed, key=jax.random.key(0))
+    return Surrogate(
+        explained, limits, basis, coefficients, mean, noise, listed, key=jax.random.key(0)
+    )

@@ -128,4 +128,6 @@ def shrinkage(transform: Float[Array, "nodes nodes"], ridge: Array) -> Float[Arr
     """S such that |bS|² is the capacity at `ridge` of a term with unit projections b."""
     identity = jnp.eye(len(transform), dtype=transform.dtype)
     root = jnp.sqrt(jnp.maximum(ridge, jnp.finfo(transform.dtype).tiny))
-    return solve_triangular(jnp.linalg.qr(jnp.concatenate([root * transform, identity]))[1], identity)
+    return solve_triangular(
+        jnp.linalg.qr(jnp.concatenate([root * transform, identity]))[1], identity
+    )

@@ -84,5 +84,3 @@ class Surrogate(Reservoir):
         features += self.mean + self.noise * matmul(draws, self.residual)
         features *= jnp.where(self._outside(inputs).any(axis=1, keepdims=True), jnp.nan, 1)
         return (known[len(inputs) :], step + len(inputs)), features
-
-

@@ -129,7 +129,9 @@ def task_weights(task: Task, lags: Mapping[int, int] | None = None) -> TaskWeigh
     """
     check_task(task)
     if is_traced(task):
-        raise NeedsValuesError("task weights need a concrete task: compute them outside jit and vmap")
+        raise NeedsValuesError(
+            "task weights need a concrete task: compute them outside jit and vmap"
+        )
     name = (id(task), None if lags is None else as_lags(lags))
     if name not in _known:
         with jax.core.eval_context():

@@ -65,9 +65,7 @@ def as_series(name: str, value: Any) -> Float[Array, "time *channels"]:
     """A finite series of shape (time,) or (time, channels)."""
     series = as_floats(name, value)
     if series.ndim not in (1, 2) or series.size == 0:
-        raise ValueError(
-            f"{name} must have shape (time,) or (time, channels), got {series.shape}"
-        )
+        raise ValueError(f"{name} must have shape (time,) or (time, channels), got {series.shape}")
     return series
 
 

@@ -117,7 +117,7 @@ def _record(
     return History(sample(jnp.where(fraction > 0.5, 1.5, 0.5) - fraction), sample(1 - fraction))
 
 
-def _serial(step: Callable[[State, PyTree], State], state: State, inputs: PyTree) -> State:
+def _serial(step: Callable[[PyTree, PyTree], PyTree], state: PyTree, inputs: PyTree) -> PyTree:
     """The state after each step. XLA would recompute the step for any further output."""
     last, before = lax.scan(lambda x, row: (step(x, row), x), state, inputs)
     return tree_map(lambda x, one: jnp.concatenate([x[1:], one[None]]), before, last)
@@ -135,8 +135,19 @@ def _solve(
 ) -> tuple[State, History]:
     def solve_block(state: State, window: History, drive: PyTree) -> tuple:
         taps = _taps(stepper, window)
-        states = _serial(lambda x, row: _step(field, stepper, x, *row), state, (taps, drive))
-        return states, _record(field, stepper, preceding(state, states), states, taps, drive), states
+
+        # Carrying each step's last tap into the next spares a batch a third of its transposes.
+        def step(carry: tuple, row: tuple) -> tuple:
+            (state, start), (middle, end, drive) = carry, row
+            return _step(field, stepper, state, (start, middle, end), drive), end
+
+        first = tuple(x[0] for x in window.end)
+        states = _serial(step, (state, first), (*taps[1:], drive))[0]
+        return (
+            states,
+            _record(field, stepper, preceding(state, states), states, taps, drive),
+            states,
+        )
 
     return march(solve_block, state, history, lag, drive, block)
 
@@ -205,7 +216,11 @@ def _solve_jvp(field: Field, block: int, primals: tuple, tangents: tuple) -> tup
         taps = _taps(stepper, window)
         forcing = _add(step(_zeros(state_source), taps), state_source)
         changes = _linear_recurrence(lambda x: step(x, _zeros(taps)), forcing, change)
-        return changes, _add(record(preceding(change, changes), changes, taps), line_source), changes
+        return (
+            changes,
+            _add(record(preceding(change, changes), changes, taps), line_source),
+            changes,
+        )
 
     def backward_block(carried: State, window: tuple, inputs: tuple) -> tuple:
         # Time runs backwards here, and the line holds the cotangents of the three taps.

@@ -13,7 +13,11 @@ def newest_sample(offsets: Array) -> Array:
 
 
 def read_shifted(
-    series: Float[Array, "time columns"], start: int, offsets: Float[Array, " columns"], steps: int, stride: int = 1
+    series: Float[Array, "time columns"],
+    start: int,
+    offsets: Float[Array, " columns"],
+    steps: int,
+    stride: int = 1,
 ) -> Float[Array, "rows columns"]:
     """Column n at the rows start + offsets[n] + range(0, steps, stride), or NaN if that is out of reach.
 

@@ -112,7 +112,9 @@ def _descent(factor: Factor, ridge: Scalar, weights: Array, targets: bool = True
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _implicit(triangular: bool, weights: Array, root: Array, factor: Factor, ridge: Scalar) -> Array:
+def _implicit(
+    triangular: bool, weights: Array, root: Array, factor: Factor, ridge: Scalar
+) -> Array:
     """`weights`, as the function of the rows and the ridge that they are."""
     return weights
 

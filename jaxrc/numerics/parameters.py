@@ -82,7 +82,7 @@ class Parametrised(Printed):
                 setattr(self, field.name, _converted(field, getattr(self, field.name)))
             for name, value in self._complete().items():
                 setattr(self, name, value)
-            if not is_traced(self) or any(getattr(self, name) is None for name in _sizes(self)):
+            if not is_traced(self) or any(getattr(self, name) is None for name in size_names(self)):
                 for name, value in _typical(self)._needs(1.0).items():
                     setattr(self, name, value)
 
@@ -118,7 +118,8 @@ def _converted(field: dataclasses.Field, value: Any) -> Any:
     return array
 
 
-def _sizes(module: eqx.Module) -> list[str]:
+def size_names(module: Any) -> list[str]:
+    """The sizes of a module or of its class."""
     return [field.name for field in dataclasses.fields(module) if field.metadata.get("size")]
 
 
@@ -169,8 +170,12 @@ def needs_accuracy(module: eqx.Module) -> bool:
 
 def paths(module: eqx.Module) -> list[str]:
     """The dotted path of every parameter and setting."""
-    names = [f.name for f in dataclasses.fields(module) if f.init and f.name not in _sizes(module)]
-    return names + [f"{name}.{path}" for name, part in parts(module).items() for path in paths(part)]
+    names = [
+        f.name for f in dataclasses.fields(module) if f.init and f.name not in size_names(module)
+    ]
+    return names + [
+        f"{name}.{path}" for name, part in parts(module).items() for path in paths(part)
+    ]
 
 
 def field_at(module: eqx.Module, path: str) -> tuple[dataclasses.Field, Any]:

@@ -24,7 +24,9 @@ class Basis(NamedTuple):
         return jnp.concatenate([values[1][:, :1], *values[2:]], axis=1).T
 
 
-def legendre(degree: int, channels: int, low: Array | float = -1.0, high: Array | float = 1.0) -> Basis:
+def legendre(
+    degree: int, channels: int, low: Array | float = -1.0, high: Array | float = 1.0
+) -> Basis:
     """Legendre polynomials on [low, high], with P(high) = 1."""
     d = np.arange(degree)[:, None] * np.ones(channels)
     half = (high - low) / 2

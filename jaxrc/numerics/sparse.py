@@ -25,7 +25,10 @@ def product(weights: Weights, sources: Sources) -> Callable[[Array], Array]:
     """The function that multiplies a vector by the matrix."""
     if sources is None:
         return lambda x: matmul(weights, x)
-    passes = in_chunks(weights.T, _LINKS_PER_PASS), in_chunks(sources.T.astype(jnp.int32), _LINKS_PER_PASS)
+    passes = (
+        in_chunks(weights.T, _LINKS_PER_PASS),
+        in_chunks(sources.T.astype(jnp.int32), _LINKS_PER_PASS),
+    )
 
     def multiply(x: Array) -> Array:
         twice = jnp.concatenate([x, x])

@@ -44,7 +44,9 @@ def count_terms(lags: Mapping[int, int], channels: int = 1) -> int:
 
 def lags_within(budget: int, degree: int, channels: int) -> int:
     """The most lags at which one degree has no more than `budget` terms."""
-    return bisect.bisect(range(1, budget + 1), budget, key=lambda n: count_terms({degree: n}, channels))
+    return bisect.bisect(
+        range(1, budget + 1), budget, key=lambda n: count_terms({degree: n}, channels)
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -120,7 +122,9 @@ class Terms:
             if inside.any():
                 # The combinatorial number system counts the terms that come after each one.
                 after = sum(
-                    np.array([math.comb(n - v + k - 2, k) for v in range(n)])[variables[inside, degree - k]]
+                    np.array([math.comb(n - v + k - 2, k) for v in range(n)])[
+                        variables[inside, degree - k]
+                    ]
                     for k in range(1, degree + 1)
                 )
                 found[inside] = first + count - 1 - after
@@ -147,9 +151,7 @@ def _variables(terms: Terms) -> np.ndarray:
     return np.concatenate(blocks)
 
 
-def products(
-    table: Table, chosen: tuple, start: Any, steps: int
-) -> Float[Array, "terms steps"]:
+def products(table: Table, chosen: tuple, start: Any, steps: int) -> Float[Array, "terms steps"]:
     """The terms with these `factors`, at `steps` times from `start`, which is at least any lag."""
 
     def factor(row: Array, lag: Array) -> Array:

@@ -7,12 +7,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import Array, Float
 
-from jaxrc.numerics.arrays import Scalar, is_traced
+from jaxrc.numerics.arrays import is_traced
 from jaxrc.numerics.parameters import assign, key_field, needs_accuracy, parameter, setting
 from jaxrc.numerics.random import noise_at
-from jaxrc.reservoirs.base import Features, Inputs, KnownInputs, Reservoir, check_channels, extended, run
+from jaxrc.reservoirs.base import (
+    Features,
+    Inputs,
+    KnownInputs,
+    Reservoir,
+    check_channels,
+    extended,
+    run,
+)
 from jaxrc.reservoirs.shifting import Shifting
 
 
@@ -26,7 +34,9 @@ class _Composite(Reservoir):
     def __post_init__(self) -> None:
         for part in self._parts:
             if not isinstance(part, Reservoir):
-                raise TypeError(f"{type(self).__name__} takes reservoirs, got {type(part).__name__}")
+                raise TypeError(
+                    f"{type(self).__name__} takes reservoirs, got {type(part).__name__}"
+                )
         super().__post_init__()
 
     @property
@@ -164,7 +174,9 @@ class Detector(_Composite):
         if (self.bits or limits is not None) and (
             limits is None or len(limits) != 2 or not (is_traced(limits) or limits[0] < limits[1])
         ):
-            raise ValueError(f"limits must be the converter's (lowest, highest) level, got {limits}")
+            raise ValueError(
+                f"limits must be the converter's (lowest, highest) level, got {limits}"
+            )
         return {}
 
     def init(self) -> tuple:

@@ -137,7 +137,9 @@ class DelayReservoir(Reservoir):
         found = {"nodes": len(mask), "channels": mask.size // len(mask)}
         for name, count in found.items():
             if getattr(self, name) not in (None, count):
-                raise ValueError(f"mask of shape {mask.shape} contradicts {name}={getattr(self, name)}")
+                raise ValueError(
+                    f"mask of shape {mask.shape} contradicts {name}={getattr(self, name)}"
+                )
         return {"mask": mask, "step": step, **found}
 
     def _needs(self, amplitude: float) -> dict[str, int]:
@@ -191,7 +193,9 @@ class DelayReservoir(Reservoir):
         steps = self._slots * self.substeps
         # Chunks fit the cache, and a gradient keeps only the states between them.
         chunks = in_chunks(inputs, max(2 * self.history_cycles, 2**13 // steps))
-        counts = jnp.minimum(len(inputs) - chunks.shape[1] * jnp.arange(len(chunks)), chunks.shape[1])
+        counts = jnp.minimum(
+            len(inputs) - chunks.shape[1] * jnp.arange(len(chunks)), chunks.shape[1]
+        )
         state, features = lax.scan(
             jax.checkpoint(lambda *carried: self._advance_chunk(*carried), prevent_cse=False),
             state,

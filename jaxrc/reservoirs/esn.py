@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxrc.numerics.arrays import Scalar, as_floats, as_numbers, columns, is_traced, matmul, unknown
+from jaxrc.numerics.arrays import Scalar, as_floats, as_numbers, columns, is_traced, unknown
 from jaxrc.numerics.parameters import key_field, parameter, setting
 from jaxrc.numerics.random import normal, uniform, unpack_key
 from jaxrc.numerics.sparse import densified, product, spectral_radius
@@ -61,7 +61,9 @@ class ESN(Reservoir):
         cls, weights: Any, input_weights: ArrayLike, bias: ArrayLike = 0.0, **options: Any
     ) -> Self:
         """The network with these very matrices, unless `options` scale them. W may be sparse."""
-        matrix = as_numbers("weights", weights.toarray() if hasattr(weights, "toarray") else weights)
+        matrix = as_numbers(
+            "weights", weights.toarray() if hasattr(weights, "toarray") else weights
+        )
         if as_floats("weights", matrix).shape != (len(matrix),) * 2:
             raise ValueError(f"weights must be a square matrix, got shape {matrix.shape}")
         links, sources = max((matrix != 0).sum(axis=1).max(), 1), None
@@ -83,12 +85,20 @@ class ESN(Reservoir):
             raise unknown("activation", self.activation, _ACTIVATIONS)
         if self.topology not in ("random", "cycle"):
             raise unknown("topology", self.topology, ("random", "cycle"))
-        if is_traced(self.density) or as_floats("density", self.density).ndim or not 0 < self.density <= 1:
+        if (
+            is_traced(self.density)
+            or as_floats("density", self.density).ndim
+            or not 0 < self.density <= 1
+        ):
             raise ValueError(f"density must be one concrete number in (0, 1], got {self.density!r}")
-        if self.key is None and any(x is None for x in (self.weights, self.input_weights, self.bias)):
+        if self.key is None and any(
+            x is None for x in (self.weights, self.input_weights, self.bias)
+        ):
             raise ValueError("key is needed to draw the weights: pass key=jax.random.key(0)")
         nodes = self.nodes or (100 if self.weights is None else len(self.weights))
-        weights, sources = self._wire(nodes) if self.weights is None else (self.weights, self.sources)
+        weights, sources = (
+            self._wire(nodes) if self.weights is None else (self.weights, self.sources)
+        )
         bias = _draw(self.key, 0, (nodes,)) if self.bias is None else self.bias
         feeds = self.input_weights
         if feeds is None and self.channels:
@@ -124,7 +134,9 @@ class ESN(Reservoir):
 
     def _feeds(self, channels: int) -> Float[Array, "nodes channels"]:
         own = self.input_weights
-        return self.input_scaling * (_draw(self.key, 1, (self.nodes, channels)) if own is None else own)
+        return self.input_scaling * (
+            _draw(self.key, 1, (self.nodes, channels)) if own is None else own
+        )
 
     def matrices(self, channels: int = 1) -> tuple[Array, Array, Array]:
         """The dense recurrent matrix, the input matrix and the bias, with their scalings applied."""

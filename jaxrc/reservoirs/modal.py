@@ -85,7 +85,9 @@ class Modal(Shifting):
             p2, p3 = (abs(float(p)) for p in self._polynomial)
             force = amplitude * float(jnp.abs(self.gains).max())
             damping = max(-float((self.eigenvalues + self.alpha).max()), 1.0)
-            largest = min(3 * force / damping, (force / p3) ** (1 / 3) + p2 / p3 if p3 else math.inf)
+            largest = min(
+                3 * force / damping, (force / p3) ** (1 / 3) + p2 / p3 if p3 else math.inf
+            )
             wanted = float(self._bend(largest) * self.dt)
             if wanted > _MOST_SUBSTEPS:
                 raise ValueError(
@@ -176,7 +178,9 @@ class Modal(Shifting):
     def select(self, modes: Any) -> Self:
         """The reservoir of some modes, given by a mask or by indices."""
         present = {name: getattr(self, name) for name in PER_MODE}
-        return replace(self, **{n: v[np.asarray(modes)] for n, v in present.items() if v is not None})
+        return replace(
+            self, **{n: v[np.asarray(modes)] for n, v in present.items() if v is not None}
+        )
 
     def drop_unstable(self, inputs: ArrayLike | None = None) -> Self:
         """The reservoir without its `unstable` modes."""

@@ -57,7 +57,9 @@ class Network(Reservoir):
         """
         nodes, (low, high) = as_count("nodes", nodes, 2), spectrum
         if not (0 < density <= 1 and low < high):
-            raise ValueError(f"need 0 < density <= 1 and a rising spectrum, got {density}, {spectrum}")
+            raise ValueError(
+                f"need 0 < density <= 1 and a rising spectrum, got {density}, {spectrum}"
+            )
         keys = jax.random.split(as_key(key), 3)
         linked = (uniform(keys[0], (nodes, nodes)) < density) | jnp.eye(nodes, dtype=bool)
         upper = jnp.triu(linked * uniform(keys[1], (nodes, nodes), -1, 1))
@@ -98,7 +100,12 @@ class Network(Reservoir):
     def advance(self, state: Array, inputs: Inputs) -> tuple[Array, Features]:
         common = modulation(self.alpha, self.epsilon, inputs)
         if self.discrete:
-            return iterate(lambda r, p, f: p * r + matmul(self.adjacency, r) + f, state, common, inputs[:, :1] * self.weights)
+            return iterate(
+                lambda r, p, f: p * r + matmul(self.adjacency, r) + f,
+                state,
+                common,
+                inputs[:, :1] * self.weights,
+            )
         # p₁ commutes with A, so a step is e^{p₁dt}·e^{A·dt}·r + s₁·∫ e^{p₁σ}·e^{Aσ}·w dσ.
         width = self.dt / self.panels
         times = width * (_POINTS + 1) / 2
@@ -114,7 +121,9 @@ class Network(Reservoir):
 
     def _eigen(self) -> tuple[np.ndarray, np.ndarray]:
         if is_traced(self.adjacency):
-            raise NeedsValuesError("the decomposition needs a concrete adjacency; vary the Modal instead")
+            raise NeedsValuesError(
+                "the decomposition needs a concrete adjacency; vary the Modal instead"
+            )
         matrix = np.asarray(self.adjacency, float)
         precision = np.finfo(self.adjacency.dtype).eps
         if np.abs(matrix - matrix.T).max() <= 10 * precision * np.abs(matrix).max():

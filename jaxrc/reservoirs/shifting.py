@@ -60,4 +60,6 @@ class Shifting(Reservoir):
     def _shift(self, window: Features, features: Features) -> tuple[Features, Features]:
         """The next window, and the shifted features that `features` complete."""
         known, steps = jnp.concatenate([window, features]), len(features)
-        return known[steps:], read_shifted(known, len(window) - self.window_ahead, self.offsets, steps)
+        return known[steps:], read_shifted(
+            known, len(window) - self.window_ahead, self.offsets, steps
+        )

@@ -86,7 +86,9 @@ class StuartLandau(DelayReservoir):
         # Without rotation Z stays real, at half the cost. Conjugating Z flips the signs of φ, ω
         # and α, so at zero their first derivatives vanish, as they do on the real path.
         imaginary = jax.tree.leaves(state.map(lambda z: z[1:])[:2])
-        turning = sum(jnp.abs(x).sum() for x in (self.phase, self.frequency, self.shear, *imaginary))
+        turning = sum(
+            jnp.abs(x).sum() for x in (self.phase, self.frequency, self.shear, *imaginary)
+        )
         return lax.cond(batch_min(_is_zero(turning)), real, general, state, inputs)
 
 

@@ -43,7 +43,9 @@ class Annealing(Method):
 
     def init(self, space: Space, point: Point) -> _Walker:
         unknown = jnp.full((), jnp.inf, point.dtype)
-        return _Walker(Visit(point, unknown), jnp.full(space.groups.max() + 1, 0.1, point.dtype), unknown)
+        return _Walker(
+            Visit(point, unknown), jnp.full(space.groups.max() + 1, 0.1, point.dtype), unknown
+        )
 
     def step(self, state: _Walker, turn: Turn) -> tuple[_Walker, Visit]:
         (point, loss), strides, log_change = state
@@ -64,7 +66,9 @@ class Annealing(Method):
         blended = jnp.where(jnp.isinf(log_change), seen, 0.97 * log_change + 0.03 * seen)
         log_change = jnp.where(jnp.isfinite(seen), blended, log_change)
         temperature = jnp.exp(log_change) * self.start * (self.end / self.start) ** turn.elapsed
-        accept = jnp.isfinite(visit.loss) & (lost | (change <= -temperature * jnp.log1p(-accept_draw)))
+        accept = jnp.isfinite(visit.loss) & (
+            lost | (change <= -temperature * jnp.log1p(-accept_draw))
+        )
         factor = jnp.where(jump | lost, 1, jnp.where(accept, 1.5, 1.5**-0.5))
         strides = strides.at[group].set(jnp.clip(strides[group] * factor, 1e-6, 0.5))
         return _Walker(select(accept, visit, state.current), strides, log_change), visit

@@ -48,7 +48,9 @@ def _one(function: Callable, reservoir: Reservoir, values: Rows) -> dict[str, An
 def _many(function: Callable, reservoir: Reservoir, values: Rows) -> dict[str, Any]:
     one = functools.partial(_one, function, reservoir)
     if not values or len(next(iter(values.values()))) == 1:
-        return jax.tree.map(lambda x: x[None], one({name: rows[0] for name, rows in values.items()}))
+        return jax.tree.map(
+            lambda x: x[None], one({name: rows[0] for name, rows in values.items()})
+        )
     return jax.vmap(one)(values)
 
 
@@ -60,7 +62,9 @@ class Job:
 
     def __init__(self, function: Callable, reservoir: Reservoir, traceable: bool = True) -> None:
         self.function, self.traceable = function, traceable
-        self.reservoir = jax.tree.map(lambda x: np.asarray(x) if isinstance(x, jax.Array) else x, reservoir)
+        self.reservoir = jax.tree.map(
+            lambda x: np.asarray(x) if isinstance(x, jax.Array) else x, reservoir
+        )
         self._programs: dict[Any, Program] = {}
         self._turns = itertools.cycle(jax.local_devices())
 
@@ -72,14 +76,18 @@ class Job:
         device = device or jax.local_devices()[0]
         name = device, tuple(rows.shape for rows in values.values())
         if name not in self._programs:
-            self._programs[name] = Program(_many, self.function, self.reservoir, values, device=device)
+            self._programs[name] = Program(
+                _many, self.function, self.reservoir, values, device=device
+            )
         return self._programs[name]
 
     def batch_size(self, values: Callable[[int], Rows], points: int, workers: int) -> int:
         """A size that keeps all workers busy and within memory. `values(n)` is a batch of n."""
         on_cpu = jax.default_backend() == "cpu"
         size = _CPU_BATCH if on_cpu else _ACCELERATOR_BATCH
-        memory = _CPU_MEMORY if on_cpu else jax.local_devices()[0].memory_stats()["bytes_limit"] // 2
+        memory = (
+            _CPU_MEMORY if on_cpu else jax.local_devices()[0].memory_stats()["bytes_limit"] // 2
+        )
         while True:
             rounds = -(-points // (workers * size))
             size = -(-points // (workers * rounds))
@@ -102,7 +110,9 @@ class Job:
         reservoir = with_leaves(jax.device_put(self.reservoir), keys)
         reservoir = replace(reservoir, **{p: v for p, v in values.items() if p not in keys})
         try:
-            return {name: np.asarray(x)[None] for name, x in _named(self.function(reservoir)).items()}
+            return {
+                name: np.asarray(x)[None] for name, x in _named(self.function(reservoir)).items()
+            }
         except DivergenceError:
             return {}
 

@@ -40,17 +40,26 @@ class Grid:
         self.sizes = {self.dimension[name]: len(axis) for name, axis in self.values.items()}
         self.shape = tuple(self.sizes.values())
         if math.prod(self.shape) > MOST_POINTS:
-            raise ValueError(f"{math.prod(self.shape):,} points are past the limit of {MOST_POINTS:,}")
+            raise ValueError(
+                f"{math.prod(self.shape):,} points are past the limit of {MOST_POINTS:,}"
+            )
 
     def _axis(self, reservoir: Reservoir, name: str, axis: Any) -> Any:
-        if isinstance(axis, str | Mapping) or not hasattr(axis, "__len__") or getattr(axis, "ndim", 1) == 0 or not len(axis):
+        if (
+            isinstance(axis, str | Mapping)
+            or not hasattr(axis, "__len__")
+            or getattr(axis, "ndim", 1) == 0
+            or not len(axis)
+        ):
             raise ValueError(f"{name} needs a list of values to sweep, got {axis!r}")
         if name not in self.continuous:
             return axis.tolist() if hasattr(axis, "tolist") else list(axis)
         as_floats(name, axis)
         values, shape = as_numbers(name, axis), np.shape(field_at(reservoir, name)[1])
         if values.shape[1:] not in ((), shape):
-            raise ValueError(f"each value of {name} must have shape {shape}, got {values.shape[1:]}")
+            raise ValueError(
+                f"each value of {name} must have shape {shape}, got {values.shape[1:]}"
+            )
         return values
 
     def positions(self, name: str, points: np.ndarray) -> np.ndarray:
@@ -64,7 +73,9 @@ class Grid:
         codes = np.zeros_like(points)
         for name in names:
             kinds = np.unique([repr(value) for value in self.values[name]], return_inverse=True)[1]
-            codes = np.unique(codes * len(kinds) + kinds[self.positions(name, points)], return_inverse=True)[1]
+            codes = np.unique(
+                codes * len(kinds) + kinds[self.positions(name, points)], return_inverse=True
+            )[1]
         for code in range(codes.max() + 1):
             members = points[codes == code]
             yield {n: self.values[n][self.positions(n, members[0])] for n in names}, members
@@ -87,7 +98,9 @@ def _by_name(points: Sequence[Mapping]) -> dict[str, list]:
         raise TypeError("points must be {name: values}, or a list of {name: value}")
     for number, point in enumerate(points):
         if set(point) != set(points[0]):
-            raise ValueError(f"point {number} sets {list(point)}, but point 0 sets {list(points[0])}")
+            raise ValueError(
+                f"point {number} sets {list(point)}, but point 0 sets {list(points[0])}"
+            )
     return {name: [point[name] for point in points] for name in (points[0] if points else ())}
 
 
@@ -102,7 +115,9 @@ class Table:
         """Enter a batch. Results whose shape depends on the structure are padded with NaN."""
         for name, rows in results.items():
             if name in (*self.grid.values, *self.grid.sizes, "done"):
-                raise ValueError(f"the function's result {name!r} has the name of an axis: rename it")
+                raise ValueError(
+                    f"the function's result {name!r} has the name of an axis: rename it"
+                )
             dtype = rows.dtype if rows.dtype.kind in "fc" else float
             column = self.columns.get(name)
             if column is None:
@@ -116,7 +131,9 @@ class Table:
 
     def diverged(self) -> int:
         """How many finished points have a result that is all NaN, where other points have one."""
-        missing = [np.isnan(c[self.done]).all(axis=tuple(range(1, c.ndim))) for c in self.columns.values()]
+        missing = [
+            np.isnan(c[self.done]).all(axis=tuple(range(1, c.ndim))) for c in self.columns.values()
+        ]
         telling = [rows for rows in missing if not rows.all()]
         return int(np.any(telling, axis=0).sum() if telling else self.done.sum())
 

@@ -93,7 +93,9 @@ class Descent(Method):
         # A line search has already evaluated the point that it ended on.
         searched = all(optax.tree.get(inner, name) is not None for name in ("value", "grad"))
         if searched:
-            known = optax.tree.set(inner, value=jnp.where(scale < 1, jnp.inf, optax.tree.get(inner, "value")))
+            known = optax.tree.set(
+                inner, value=jnp.where(scale < 1, jnp.inf, optax.tree.get(inner, "value"))
+            )
             value, gradient = optax.value_and_grad_from_state(loss)(angle, state=known)
         else:
             value, gradient = jax.value_and_grad(loss)(angle)

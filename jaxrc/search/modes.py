@@ -35,8 +35,7 @@ class _TrainingError(eqx.Module):
 
 def _training_part(task: Task, ahead: int) -> Task:
     """The task up to its training split's end. Looking ahead stops short of the test split."""
-    limit = task.rows("test").start if task.test else len(task.inputs)
-    stop = min(task.rows("train").stop + ahead, limit)
+    stop = min(task.rows("train").stop + ahead, len(task.without_test().inputs))
     train = min(task.train, stop - ahead - task.washout)
     if train < 2:
         raise ValueError(f"the training split is too short to look {ahead} steps ahead")
@@ -58,7 +57,11 @@ def _amplified(modal: Modal, task: Task) -> Modal:
 def _default_bounds(modal: Modal) -> dict[str, tuple[float, float]]:
     """The usual ranges, widened to hold the starting values."""
     dt, alpha = float(modal.dt), float(modal.alpha)
-    usual = {"eigenvalues": (-100.0, 0.0), "shifts": (-100 * dt, 100 * dt), "frequencies": (-50.0, 50.0)}
+    usual = {
+        "eigenvalues": (-100.0, 0.0),
+        "shifts": (-100 * dt, 100 * dt),
+        "frequencies": (-50.0, 50.0),
+    }
     if modal.discrete:
         usual |= {"eigenvalues": (-1 - alpha, 1 - alpha), "frequencies": (-1.0, 1.0)}
     return {
@@ -78,7 +81,9 @@ def _bounds(modal: Modal, task: Task, free: Any) -> dict[str, Interval]:
     if isinstance(shifts := bounds.get("shifts"), Interval):
         latest = np.minimum(shifts.high, task.lookahead * float(modal.dt))
         if np.any(shifts.low >= latest):
-            raise ValueError(f"the bounds on shifts look further ahead than lookahead={task.lookahead}")
+            raise ValueError(
+                f"the bounds on shifts look further ahead than lookahead={task.lookahead}"
+            )
         bounds["shifts"] = Interval(shifts.low, latest, shifts.log)
     return bounds
 
@@ -117,7 +122,10 @@ def optimise_modes(
         raise unknown("method", method, _STEPS)
     check_task(task)
     with jax.enable_x64(True):
-        modal, penalty = in_working_precision(modal), as_ridge(DEFAULT_RIDGE if ridge is None else ridge)[0]
+        modal, penalty = (
+            in_working_precision(modal),
+            as_ridge(DEFAULT_RIDGE if ridge is None else ridge)[0],
+        )
         bounds = _bounds(modal, task, free)
         if "shifts" in bounds:
             latest = task.lookahead * float(modal.dt)
@@ -129,7 +137,11 @@ def optimise_modes(
         loss = _TrainingError(_training_part(task, min(ahead, task.lookahead)), float(penalty))
         if ahead > task.lookahead:
             loss(modal)  # Raises, and says why.
-        search = Annealing() if method == "annealing" else Projection(loss.task, penalty, stride_for(loss.task, modal))
+        search = (
+            Annealing()
+            if method == "annealing"
+            else Projection(loss.task, penalty, stride_for(loss.task, modal))
+        )
         steps = _STEPS[method] if steps is None else steps
         optimum = minimise(loss, space, search, steps, key, starts, seconds, progress)
     return in_working_precision(optimum)

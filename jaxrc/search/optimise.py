@@ -68,7 +68,9 @@ def _take_steps(
 
     def step(number: Array, search: _Search) -> tuple[_Search, Scalar]:
         key = jax.random.fold_in(search.key, number)
-        state, visit = method.step(search.state, Turn(loss_at, space, search.best, number / steps, key))
+        state, visit = method.step(
+            search.state, Turn(loss_at, space, search.best, number / steps, key)
+        )
         best = select(visit.loss < search.best.loss, visit, search.best)
         return _Search(state, best, search.key), visit.loss
 
@@ -77,7 +79,9 @@ def _take_steps(
         if len(search.key) > 1:
             after, losses = jax.vmap(one)(carry[0])
         else:  # Under vmap, both branches of every conditional would run.
-            after, losses = jax.tree.map(lambda x: x[None], one(jax.tree.map(lambda x: x[0], carry[0])))
+            after, losses = jax.tree.map(
+                lambda x: x[None], one(jax.tree.map(lambda x: x[0], carry[0]))
+            )
         return after, carry[1].at[n].set(losses)
 
     return lax.fori_loop(0, count, step_all, (search, jnp.zeros((_CHUNK, len(search.key)))))
@@ -106,7 +110,13 @@ def minimise(
     with progress_bar(steps, "optimise", progress) as bar, contextlib.suppress(KeyboardInterrupt):
         while len(history) < steps and (time.monotonic() < deadline or not len(history)):
             count = min(count, steps - len(history), 10 if follow else _CHUNK)
-            arguments = loss, method, space, search, np.array([len(history), count, steps], np.int32)
+            arguments = (
+                loss,
+                method,
+                space,
+                search,
+                np.array([len(history), count, steps], np.int32),
+            )
             began = time.monotonic()
             program = program or Program(_take_steps, *arguments)
             after, losses = program(*arguments)

@@ -13,7 +13,9 @@ from jaxtyping import PyTree
 class _Lowering:
     """A traced program. Two are equal if they have the same operations and constants."""
 
-    def __init__(self, function: Callable, structure: Any, leaves: tuple, device: Any, x64: bool) -> None:
+    def __init__(
+        self, function: Callable, structure: Any, leaves: tuple, device: Any, x64: bool
+    ) -> None:
         def flat(*arrays: Any) -> PyTree:
             given = iter(arrays)
             filled = (next(given) if isinstance(x, jax.ShapeDtypeStruct) else x for x in leaves)
@@ -55,7 +57,8 @@ class Program:
     def __init__(self, function: Callable, *arguments: PyTree, device: Any = None) -> None:
         leaves, structure = jax.tree.flatten(arguments)
         described = tuple(
-            jax.ShapeDtypeStruct(x.shape, jax.typeof(x).dtype) if eqx.is_array(x) else x for x in leaves
+            jax.ShapeDtypeStruct(x.shape, jax.typeof(x).dtype) if eqx.is_array(x) else x
+            for x in leaves
         )
         plain = all(isinstance(x, jax.ShapeDtypeStruct | float | int) for x in described)
         self.device = device or jax.config.jax_default_device or jax.local_devices()[0]

@@ -112,7 +112,9 @@ class Projection(Method):
             system, damping = carry
             point, descent = system.grid.ravel(), system.descent
             free = ~(((point <= 0) & (descent < 0)) | ((point >= 1) & (descent > 0)))
-            scale = jnp.diag(system.curvature) + 100 * jnp.where(jnp.isinf(system.error), 1, system.error)
+            scale = jnp.diag(system.curvature) + 100 * jnp.where(
+                jnp.isinf(system.error), 1, system.error
+            )
             matrix = system.curvature * jnp.outer(free, free) + jnp.diag(damping * scale)
             move = cho_solve(cho_factor(matrix), descent * free)
             trial = self._linearise(space, jnp.clip(point + move, 0, 1).reshape(grid.shape))
@@ -123,13 +125,23 @@ class Projection(Method):
         empty = _System(grid, jnp.array(jnp.inf), jnp.zeros(grid.size), jnp.zeros((grid.size,) * 2))
         return lax.scan(step, (empty, jnp.array(1e-2)), length=_NEWTON_STEPS)[0][0].grid
 
-    def _candidates(self, space: Space, grid: Grid, key: PRNGKeyArray) -> tuple[Array, Array, Array]:
+    def _candidates(
+        self, space: Space, grid: Grid, key: PRNGKeyArray
+    ) -> tuple[Array, Array, Array]:
         """Random modes: their coordinates, their columns, and the mode that each is a variant of."""
         names, modes = [name for name, _ in space.shapes], grid.shape[1]
         keys = jax.random.split(key, 3)
         owners = jnp.resize(jax.random.permutation(keys[0], modes), _CANDIDATE_MODES)
-        draws = uniform(keys[1], (_CANDIDATE_SHIFTS if "shifts" in names else 1, len(names), len(owners)))
-        draws = jnp.stack([draws[:, k] if n == "shifts" else draws[:1, k] + 0 * draws[:, k] for k, n in enumerate(names)], 1)
+        draws = uniform(
+            keys[1], (_CANDIDATE_SHIFTS if "shifts" in names else 1, len(names), len(owners))
+        )
+        draws = jnp.stack(
+            [
+                draws[:, k] if n == "shifts" else draws[:1, k] + 0 * draws[:, k]
+                for k, n in enumerate(names)
+            ],
+            1,
+        )
         if "eigenvalues" in names:  # Slow modes differ more from one another than fast ones.
             k = names.index("eigenvalues")
             draws = draws.at[:, k].set(1 - draws[:, k] ** 2)
@@ -137,12 +149,18 @@ class Projection(Method):
         def variant(draw: Array) -> Modal:
             modal: Modal = space.reservoir  # type: ignore[assignment]
             fixed = {n: v[owners] for n in PER_MODE if (v := getattr(modal, n)) is not None}
-            each = jax.vmap(lambda row, n: {k: v[n] for k, v in space.values(jnp.repeat(row, modes)).items()})
+            each = jax.vmap(
+                lambda row, n: {k: v[n] for k, v in space.values(jnp.repeat(row, modes)).items()}
+            )
             return assign(modal, **fixed | each(draw.T, owners))
 
         path = self._path(variant(draws[0]))
         values = lax.map(lambda draw: self._read(variant(draw), path).T, draws)
-        return jnp.hstack(list(draws)), jnp.nan_to_num(jnp.concatenate(values)), jnp.tile(owners, len(draws))
+        return (
+            jnp.hstack(list(draws)),
+            jnp.nan_to_num(jnp.concatenate(values)),
+            jnp.tile(owners, len(draws)),
+        )
 
     def _exchange(self, space: Space, grid: Grid, key: PRNGKeyArray) -> Grid:
         """Replace modes by candidates, best exchange first, while that lowers the error.
@@ -151,7 +169,11 @@ class Projection(Method):
         that no rough candidate could otherwise get in.
         """
         modal: Modal = space.at(grid.ravel())  # type: ignore[assignment]
-        values, targets, modes = self._read(modal, self._path(modal)).T, self._targets, grid.shape[1]
+        values, targets, modes = (
+            self._read(modal, self._path(modal)).T,
+            self._targets,
+            grid.shape[1],
+        )
         keys = jax.random.split(key, 3)
         options, pool, owners = self._candidates(space, grid, keys[0])
         victims = jax.random.permutation(keys[1], modes)

@@ -12,7 +12,15 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxrc.numerics.arrays import as_numbers, float_type, show
-from jaxrc.numerics.parameters import assign, corners, field_at, is_continuous, replace, widened, with_leaves
+from jaxrc.numerics.parameters import (
+    assign,
+    corners,
+    field_at,
+    is_continuous,
+    replace,
+    widened,
+    with_leaves,
+)
 from jaxrc.reservoirs.base import Reservoir
 
 Point = Float[Array, " coordinates"]
@@ -29,7 +37,9 @@ class Interval:
     def __post_init__(self) -> None:
         low, high = as_numbers("low", self.low), as_numbers("high", self.high)
         if not np.all((low < high) & np.isfinite(high - low)):
-            raise ValueError(f"an interval needs finite low < high, got {show(low)} and {show(high)}")
+            raise ValueError(
+                f"an interval needs finite low < high, got {show(low)} and {show(high)}"
+            )
         if self.log and not np.all(low * high > 0):
             raise ValueError(f"a log interval must not reach 0, got {show(low)} to {show(high)}")
 
@@ -50,9 +60,13 @@ class Space(eqx.Module):
         columns = [_coordinates(reservoir, path, interval) for path, interval in free.items()]
         low, high, log, value = np.concatenate(columns, axis=1)
         with np.errstate(all="ignore"):
-            start = np.where(log, np.log(value / low) / np.log(high / low), (value - low) / (high - low))
+            start = np.where(
+                log, np.log(value / low) / np.log(high / low), (value - low) / (high - low)
+            )
         self.reservoir, self.log = reservoir, log > 0
-        self.low, self.high, self.start = (x.astype(float_type()) for x in (low, high, start.clip(0, 1)))
+        self.low, self.high, self.start = (
+            x.astype(float_type()) for x in (low, high, start.clip(0, 1))
+        )
         self.shapes = tuple((path, field_at(reservoir, path)[1].shape) for path in free)
 
     def _by_name(self, flat: Any) -> dict[str, Any]:
@@ -66,7 +80,9 @@ class Space(eqx.Module):
     def values(self, point: Point) -> dict[str, Array]:
         """The free parameters at `point`."""
         ratio = jnp.where(self.log, self.high, 1) / jnp.where(self.log, self.low, 1)
-        flat = jnp.where(self.log, self.low * ratio**point, self.low + point * (self.high - self.low))
+        flat = jnp.where(
+            self.log, self.low * ratio**point, self.low + point * (self.high - self.low)
+        )
         # Rounding must not carry a value past its bound, nor the correction cut its gradient.
         flat += jax.lax.stop_gradient(jnp.clip(flat, self.low, self.high) - flat)
         return self._by_name(flat)
@@ -81,7 +97,9 @@ class Space(eqx.Module):
 
     def serving(self, others: list[Reservoir], *, accuracy: bool = True) -> "Space":
         """This space, with sizes that also serve `others`."""
-        reservoir = functools.reduce(functools.partial(widened, accuracy=accuracy), others, self.reservoir)
+        reservoir = functools.reduce(
+            functools.partial(widened, accuracy=accuracy), others, self.reservoir
+        )
         return assign(self, reservoir=reservoir)
 
     def corners(self) -> list[Reservoir]:
@@ -112,9 +130,14 @@ def _coordinates(reservoir: Reservoir, path: str, interval: Interval) -> np.ndar
     if value is None:
         raise ValueError(f"{path} is None: give it a starting value with rc.replace")
     try:
-        rows = [np.broadcast_to(np.asarray(x, float), value.shape) for x in (*dataclasses.astuple(interval), value)]
+        rows = [
+            np.broadcast_to(np.asarray(x, float), value.shape)
+            for x in (*dataclasses.astuple(interval), value)
+        ]
     except ValueError:
-        raise ValueError(f"the bounds of {path} must be numbers or have its shape, {value.shape}") from None
+        raise ValueError(
+            f"the bounds of {path} must be numbers or have its shape, {value.shape}"
+        ) from None
     low, high, _, start = rows
     slack = 1e-6 * np.maximum(np.abs(low), np.abs(high))
     if (outside := (start < low - slack) | (start > high + slack)).any():

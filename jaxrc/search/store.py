@@ -52,7 +52,9 @@ class Store:
                 what += " (or its data, or the version of jaxrc or JAX)" * (what == "function")
                 raise ValueError(f"{self.path} belongs to a sweep with another {what}: {advice}")
         done, axes = np.flatnonzero(saved["done"].values), len(table.grid.shape)
-        rows = {str(n): v.values.reshape(-1, *v.shape[axes:])[done] for n, v in saved.data_vars.items()}
+        rows = {
+            str(n): v.values.reshape(-1, *v.shape[axes:])[done] for n, v in saved.data_vars.items()
+        }
         table.record(done, rows)
 
     def save(self, table: Table, *, unhurried: bool = False) -> None:
@@ -61,7 +63,11 @@ class Store:
         if unhurried and began < self._due:
             return
         grid = table.grid
-        dataset = table.dataset().assign_coords(done=(list(grid.sizes), table.done.reshape(grid.shape)))
+        dataset = table.dataset().assign_coords(
+            done=(list(grid.sizes), table.done.reshape(grid.shape))
+        )
         with atomically(self.path) as draft:
-            dataset.assign_attrs(self.attributes, jaxrc_sweep_format=FORMAT).to_netcdf(draft, engine="h5netcdf")
+            dataset.assign_attrs(self.attributes, jaxrc_sweep_format=FORMAT).to_netcdf(
+                draft, engine="h5netcdf"
+            )
         self._due = began + 10 * (time.monotonic() - began)

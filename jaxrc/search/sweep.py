@@ -30,7 +30,12 @@ class _Structure:
     """The points that share their structural values, and so one compilation."""
 
     def __init__(
-        self, function: Callable, reservoir: Reservoir, grid: Grid, settings: dict, points: np.ndarray
+        self,
+        function: Callable,
+        reservoir: Reservoir,
+        grid: Grid,
+        settings: dict,
+        points: np.ndarray,
     ) -> None:
         self.grid, self.points = grid, points
         reservoir = replace(reservoir, **settings)
@@ -47,11 +52,19 @@ class _Structure:
             drawn = [self._seeded(grid.values["seed"][n]) for n in grid.positions("seed", points)]
             for path in paths(reservoir):
                 field, value = field_at(reservoir, path)
-                if value is not None and "key" in (field.name, *field.metadata.get("drawn_from", ())):
+                if value is not None and "key" in (
+                    field.name,
+                    *field.metadata.get("drawn_from", ()),
+                ):
                     found[path] = np.stack([field_at(one, path)[1] for one in drawn])
         for name in grid.continuous:
-            rows, shape = grid.values[name][grid.positions(name, points)], field_at(reservoir, name)[1].shape
-            found[name] = np.stack([np.broadcast_to(row, shape) for row in rows]).astype(float_type())
+            rows, shape = (
+                grid.values[name][grid.positions(name, points)],
+                field_at(reservoir, name)[1].shape,
+            )
+            found[name] = np.stack([np.broadcast_to(row, shape) for row in rows]).astype(
+                float_type()
+            )
         return found
 
     def _trying(self, action: Callable[[], Any]) -> Any:
@@ -71,7 +84,9 @@ class _Structure:
         code = getattr(getattr(self.job.function, "__code__", None), "co_code", b"")
         return digest([code, *(self.job(values, jax.config.jax_enable_x64) for values in ends)])
 
-    def batches(self, size: int | None, workers: int, done: np.ndarray) -> Iterator[tuple[np.ndarray, Rows]]:
+    def batches(
+        self, size: int | None, workers: int, done: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, Rows]]:
         """The points and the values of each unfinished batch. The last is filled up with repeats."""
 
         def first(count: int) -> Rows:
@@ -160,14 +175,20 @@ def sweep(
         for structure in structures:
             job: Callable | None = None
             for members, values in structure.batches(batch, workers, table.done):
-                job = job or (structure.job if client is None else functools.partial(run_packed, packed(structure.job)))
+                job = job or (
+                    structure.job
+                    if client is None
+                    else functools.partial(run_packed, packed(structure.job))
+                )
                 yield members, job, values, x64
 
     before = int(table.done.sum())
     try:
         with progress_bar(len(table.done), "sweep", progress, before) as bar:
             for members, results in _completed(executor, calls(), window):
-                table.record(members, {name: rows[: len(members)] for name, rows in results.items()})
+                table.record(
+                    members, {name: rows[: len(members)] for name, rows in results.items()}
+                )
                 bar.update(len(members))
                 if file:
                     file.save(table, unhurried=True)
@@ -178,5 +199,7 @@ def sweep(
     table.columns = table.columns or {SINGLE: np.full(len(table.done), np.nan)}
     result = table.dataset()
     if failed := result.attrs["diverged"]:
-        _log.warning("%d of %d points diverged or were refused, and are NaN", failed, len(table.done))
+        _log.warning(
+            "%d of %d points diverged or were refused, and are NaN", failed, len(table.done)
+        )
     return result[SINGLE].assign_attrs(result.attrs) if list(result) == [SINGLE] else result

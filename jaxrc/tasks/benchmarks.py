@@ -32,7 +32,9 @@ def generator(key: PRNGKeyArray) -> np.random.Generator:
         return np.random.default_rng(np.asarray(jax.random.key_data(as_key(key))))
 
 
-def splits(washout: int, train: int, validation: int, test: int) -> tuple[dict[str, Any], int, slice]:
+def splits(
+    washout: int, train: int, validation: int, test: int
+) -> tuple[dict[str, Any], int, slice]:
     """The checked lengths by name, their sum, and the training rows."""
     given = {"washout": washout, "train": train, "validation": validation, "test": test}
     lengths = {name: as_count(name, n, 2 * (name == "train")) for name, n in given.items()}
@@ -58,7 +60,9 @@ def narma10_series(inputs: ArrayLike) -> Float[np.ndarray, " time"]:
     return np.array(series[10:])
 
 
-def _bounded_narma10(draw: Callable[[int], np.ndarray], steps: int) -> tuple[np.ndarray, np.ndarray]:
+def _bounded_narma10(
+    draw: Callable[[int], np.ndarray], steps: int
+) -> tuple[np.ndarray, np.ndarray]:
     """Draw inputs, and draw again the stretch that leads into each runaway.
 
     One run in twenty diverges within 11,000 steps, so redrawing whole runs would never finish a
@@ -180,4 +184,6 @@ def channel_equalisation(
     linear = np.convolve(symbols, taps, mode="valid")
     signal = linear + 0.036 * linear**2 - 0.011 * linear**3
     received = signal + rng.normal(size=steps) * signal.std() * 10 ** (-snr / 20)
-    return Task(normalised(received, training), symbols[7:-2], lags={1: 10, 2: 10, 3: 10}, **lengths)
+    return Task(
+        normalised(received, training), symbols[7:-2], lags={1: 10, 2: 10, 3: 10}, **lengths
+    )

@@ -40,7 +40,9 @@ def lorenz(time: Array, state: Array, _: None) -> Array:
 
 def hindmarsh_rose(time: Array, state: Array, _: None) -> Array:
     x, y, z = state
-    return jnp.stack([y - x**3 + 3 * x**2 - z + 3.25, 1 - 5 * x**2 - y, 0.005 * (4 * (x + 1.6) - z)])
+    return jnp.stack(
+        [y - x**3 + 3 * x**2 - z + 3.25, 1 - 5 * x**2 - y, 0.005 * (4 * (x + 1.6) - z)]
+    )
 
 
 def duffing(time: Array, state: Array, _: None) -> Array:
@@ -67,7 +69,9 @@ def _solve(field: Callable, start: Array, times: Array) -> Array:
     ).ys
 
 
-def sample(field: Callable, start: np.ndarray, transient: float, dt: float, steps: int) -> Trajectory:
+def sample(
+    field: Callable, start: np.ndarray, transient: float, dt: float, steps: int
+) -> Trajectory:
     """An ODE's solution at the times transient + n·dt."""
     with _exactly():
         return np.asarray(_solve(field, start, transient + _interval(dt) * np.arange(steps)))
@@ -82,7 +86,9 @@ def _mackey_glass(steps: int, start: Array) -> Array:
     history = constant_history((start,), 400)
     step, delay = jnp.asarray(0.05), jnp.asarray(17.0)
     drive = jnp.zeros(steps)
-    return integrate(_mackey_glass_field, None, (start,), history, drive, step=step, delay=delay)[0][0]
+    return integrate(_mackey_glass_field, None, (start,), history, drive, step=step, delay=delay)[
+        0
+    ][0]
 
 
 def sample_mackey_glass(start: float, transient: float, dt: float, steps: int) -> np.ndarray:

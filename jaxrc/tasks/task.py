@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxrc.numerics.arrays import as_count, as_floats, as_numbers, as_series, columns, is_traced
-from jaxrc.numerics.parameters import Printed
+from jaxrc.numerics.parameters import Printed, assign
 from jaxrc.numerics.terms import as_lags
 
 SPLITS = ("train", "validation", "test")
@@ -94,6 +94,11 @@ class Task(Printed):
     def lags(self) -> dict[int, int] | None:
         """The cut-offs of the task's polynomial model, if it carries any."""
         return None if self.cutoffs is None else dict(self.cutoffs)
+
+    def without_test(self) -> "Task":
+        """The task up to the end of its validation split, so that a search runs no further."""
+        stop = self.rows("test").start if self.test else len(self.inputs)
+        return assign(self, inputs=self.inputs[:stop], targets=self.targets[:stop], test=0)
 
     def rows(self, split: str) -> slice:
         """The steps of "train", "validation" or "test"."""

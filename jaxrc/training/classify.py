@@ -27,7 +27,9 @@ def _pool_batch(reservoir: Reservoir, batch: Array, lengths: Array, pooling: str
         features = aligned(reservoir, inputs)
         if pooling == "last":
             return features[length - 1]
-        return jnp.where(jnp.arange(len(inputs))[:, None] < length, features, 0).sum(axis=0) / length
+        return (
+            jnp.where(jnp.arange(len(inputs))[:, None] < length, features, 0).sum(axis=0) / length
+        )
 
     return jax.vmap(pool)(batch, lengths)
 
@@ -88,7 +90,9 @@ def fit_classifier(
         raise unknown("pooling", pooling, ("mean", "last"))
     penalty, sequences, labels = Ridge(*as_ridge(ridge)), list(sequences), np.asarray(labels)
     if labels.shape != (len(sequences),):
-        raise ValueError(f"{len(sequences)} sequences need as many labels, got shape {labels.shape}")
+        raise ValueError(
+            f"{len(sequences)} sequences need as many labels, got shape {labels.shape}"
+        )
     if (missing := np.flatnonzero(labels != labels)).size:
         raise ValueError(f"labels[{missing[0]}] is NaN")
     features = _pooled(reservoir, sequences, pooling)

@@ -135,16 +135,16 @@ def fit(reservoir: Reservoir, task: Task | Iterable[Task], ridge: Any = DEFAULT_
 
 
 @eqx.filter_jit
-def _score(
-    features: Features, task: Task, ridge: Ridge, metric: Callable
-) -> Scores:
+def _score(features: Features, task: Task, ridge: Ridge, metric: Callable) -> Scores:
     # Large weights on uncentred features would cancel, and cost float32 its gradient.
     features -= lax.stop_gradient(features[task.rows("train")].mean(axis=0))
     weights, bias, _ = _fit(features, task, ridge)
     outputs = matmul(features, weights) + bias
     empty = jnp.full((), jnp.nan, outputs.dtype)
     splits = map(task.rows, SPLITS)
-    return Scores(*(metric(outputs[s], task.targets[s]) if s.stop > s.start else empty for s in splits))
+    return Scores(
+        *(metric(outputs[s], task.targets[s]) if s.stop > s.start else empty for s in splits)
+    )
 
 
 def evaluate(

@@ -46,7 +46,9 @@ class Trainer(Printed):
         """Continue the current sequence with this chunk."""
         chunk = Task(inputs, targets, horizon=self.horizon)
         if self.shape not in (None, chunk.targets.shape[1:]):
-            raise ValueError(f"targets have rows of shape {chunk.targets.shape[1:]}, not {self.shape}")
+            raise ValueError(
+                f"targets have rows of shape {chunk.targets.shape[1:]}, not {self.shape}"
+            )
         # The state's shape depends on the sizes, so a sequence keeps those of its first chunk.
         sized = prepare(self.reservoir, chunk.inputs)[0]
         reservoir = sized if self.state is None else self.reservoir
@@ -57,7 +59,9 @@ class Trainer(Printed):
         if span[0] < span[1]:
             factor = absorb(factor, features, chunk.targets, span)
         steps, shape = self.steps + len(features), chunk.targets.shape[1:]
-        return assign(self, reservoir=reservoir, state=state, factor=factor, steps=steps, shape=shape)
+        return assign(
+            self, reservoir=reservoir, state=state, factor=factor, steps=steps, shape=shape
+        )
 
     def restart(self) -> "Trainer":
         """Begin another sequence, from the initial state and with a washout of its own."""

@@ -50,7 +50,9 @@ def readout(
         fixed, held_out = lax.stop_gradient((training, validation))
         weights = ridge_path(fixed, features, lax.stop_gradient(value))
         mean = fixed.mean
-        biases = mean[features:] - jnp.einsum("f,rft->rt", mean[:features], weights, precision="highest")
+        biases = mean[features:] - jnp.einsum(
+            "f,rft->rt", mean[:features], weights, precision="highest"
+        )
         scores = jax.vmap(errors, (None, 0, 0))(held_out, weights, biases).mean(axis=1)
         value = value[jnp.nanargmin(scores)]
     weights, bias = solve(training, features, value, ridge.positive)

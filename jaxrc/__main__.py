@@ -1,0 +1,3 @@
+from jaxrc.cli import main
+
+main()

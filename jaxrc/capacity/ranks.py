@@ -1,0 +1,75 @@
+"""Kernel rank and generalisation rank (Legenstein and Maass)."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Int, PRNGKeyArray
+
+from jaxrc.capacity.estimate import probe
+from jaxrc.numerics.arrays import as_count
+from jaxrc.reservoirs.base import Reservoir, aligned, checked, prepare
+
+
+@eqx.filter_jit
+def _final_states(reservoir: Reservoir, streams: Array) -> Array:
+    return lax.map(lambda inputs: aligned(reservoir, inputs)[-1], streams, batch_size=16)
+
+
+def _rank(
+    reservoir: Reservoir,
+    key: PRNGKeyArray,
+    steps: int,
+    shared: int,
+    streams: int | None,
+    tolerance: float,
+) -> Int[Array, ""]:
+    steps = as_count("steps", steps, shared + 1)
+    if not 0 < tolerance < 1:
+        raise ValueError(f"tolerance must be between 0 and 1, got {tolerance}")
+    reservoir, example = prepare(reservoir, probe(reservoir, steps, key))
+    if streams is None:
+        streams = 2 * eqx.filter_eval_shape(aligned, reservoir, example).shape[1] + 2
+    streams = as_count("streams", streams, 2)
+    varied = probe(reservoir, streams * steps, key).reshape(streams, steps, -1)
+    similar = varied.at[:, steps - shared :].set(varied[0, steps - shared :])
+
+    def spectrum(inputs: Array) -> Array:
+        states = checked(reservoir, _final_states(reservoir, inputs))
+        return jnp.linalg.svd(states - states.mean(axis=0), compute_uv=False)
+
+    # Both ranks are measured against one scale, or a reservoir that forgets nearly all would have
+    # the full rank of the little that it keeps.
+    full = jax.lax.stop_gradient(spectrum(varied))
+    return ((spectrum(similar) if shared else full) > tolerance * full[0]).sum()
+
+
+def kernel_rank(
+    reservoir: Reservoir,
+    *,
+    key: PRNGKeyArray,
+    steps: int = 100,
+    streams: int | None = None,
+    tolerance: float = 1e-4,
+) -> Int[Array, ""]:
+    """In how many directions the final states of unrelated input streams differ. More is better.
+
+    Args:
+        steps: The length of each stream, which is uniform on [−1, 1].
+        streams: By default, twice the number of features.
+        tolerance: Singular values below this share of the largest do not count.
+    """
+    return _rank(reservoir, key, steps, 0, streams, tolerance)
+
+
+def generalisation_rank(
+    reservoir: Reservoir,
+    *,
+    key: PRNGKeyArray,
+    shared: int = 10,
+    steps: int = 100,
+    streams: int | None = None,
+    tolerance: float = 1e-4,
+) -> Int[Array, ""]:
+    """As `kernel_rank`, for streams whose last `shared` inputs are the same. Fewer is better."""
+    return _rank(reservoir, key, steps, as_count("shared", shared, 1), streams, tolerance)

@@ -1,0 +1,85 @@
+"""`jaxrc capacity`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+from typer import Argument, Option
+
+import jaxrc as rc
+from jaxrc.cli import options as o
+from jaxrc.cli import output
+from jaxrc.numerics.terms import lags_within
+
+
+def _cutoffs(text: str | None, steps: int, channels: int) -> dict[int, int]:
+    if text is None:
+        usual = {1: 100, 2: 465, 3: 364, 4: 126}
+        longest = max(steps // 30, 1)
+        return {d: max(min(lags_within(n, d, channels), longest), 1) for d, n in usual.items()}
+    try:
+        return {int(d): int(n) for d, n in (pair.split(":") for pair in text.split(","))}
+    except ValueError:
+        raise ValueError(
+            f"--lags takes DEGREE:LAGS pairs, such as 1:50,2:20, got {text!r}"
+        ) from None
+
+
+def capacity(
+    file: Annotated[Path, Argument(help="CSV, TSV, spaced text, NPY, NPZ, MAT or HDF5.")],
+    input: Annotated[str | None, Option(help="The input's column: a name, number or path.")] = None,
+    states: Annotated[
+        str | None, Option(help="The states' columns, such as '*_V*'. [default: the rest]")
+    ] = None,
+    input_file: Annotated[
+        Path | None, Option(help="The file with the input, if it is another.")
+    ] = None,
+    washout: Annotated[int, Option(min=0, help="Rows to leave out at the start.")] = 100,
+    lags: Annotated[
+        str | None, Option(help="DEGREE:LAGS pairs. [default: 1:100,2:30,3:12,4:6]")
+    ] = None,
+    threshold: Annotated[str, Option(help="chi2, shuffle or a number.")] = "chi2",
+    memory_only: Annotated[
+        bool,
+        Option(
+            "--memory-only", help="Only the linear memory curve, which allows correlated input."
+        ),
+    ] = False,
+    decimal: o.Decimal = None,
+    plot: o.Plot = None,
+    as_json: o.Json = False,
+) -> None:
+    """Measure the capacity of a recorded reservoir."""
+    output.check_figure(plot)
+    data = rc.read_recording(file, input, states, input_file=input_file, decimal=decimal)
+    steps, nodes = data.states.shape
+    cutoffs = _cutoffs(lags, steps, int(np.prod(data.inputs.shape[1:])))
+    result = {"steps": steps, "nodes": nodes, "states": data.names, "notes": data.notes}
+    lines = [("states", f"{nodes} columns of {steps} steps, {data.names[0]} to {data.names[-1]}")]
+    lines += [("note", note) for note in data.notes]
+    if memory_only:
+        measured, curve = (
+            None,
+            rc.linear_memory(data.states, data.inputs, max(cutoffs.values()), washout),
+        )
+    else:
+        try:
+            measured = rc.ipc(
+                data.states, data.inputs, cutoffs, washout, threshold=o.value_of(threshold)
+            )
+        except rc.CorrelatedInputError as error:
+            raise ValueError(
+                str(error).replace("rc.linear_memory", "linear memory (--memory-only)")
+            ) from None
+        curve = measured.memory if 1 in cutoffs else np.zeros(0)
+        result |= output.capacity_fields(measured)
+        lines += output.capacity_lines(measured)
+    first = " ".join(f"{value:.4f}" for value in np.asarray(curve)[:10].ravel())
+    output.report(result | {"memory": curve}, [*lines, ("memory from lag 0", first)], as_json)
+    if plot:
+        with output.figure(plot, 1 if measured is None else 2 + (2 in cutoffs)) as axes:
+            rc.plot.memory(curve, ax=np.ravel(axes)[0])
+            if measured is not None:
+                rc.plot.capacity(measured, ax=axes[1])
+                if 2 in cutoffs:
+                    rc.plot.second_order(measured, ax=axes[2])

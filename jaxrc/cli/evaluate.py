@@ -1,0 +1,132 @@
+"""`jaxrc evaluate`."""
+
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from typing import Any
+
+import numpy as np
+
+import jaxrc as rc
+from jaxrc.capacity.estimate import probe
+from jaxrc.capacity.surrogate import MARGIN
+from jaxrc.cli import options as o
+from jaxrc.cli import output
+from jaxrc.numerics.progress import progress_bar
+from jaxrc.numerics.terms import lags_within
+from jaxrc.training.readout import DEFAULT_RIDGE
+
+_STEPS, _WASHOUT = 40_000, 1000
+_TERMS = {1: 50, 2: 465, 3: 364}
+"""The least that is measured of each degree: 50, 30 and 12 lags of one channel."""
+
+
+def _surrogate_error(
+    reservoir: rc.Reservoir, task: rc.Task, ridge: float, inputs: Any, states: Any
+) -> Any:
+    """The surrogate's test NMSE and explained share, from a probe that covers the task's inputs."""
+    if reservoir.lookahead > 0:
+        raise ValueError("the reservoir looks ahead, and a surrogate knows only past inputs")
+    low, high = np.min(np.asarray(task.inputs), axis=0), np.max(np.asarray(task.inputs), axis=0)
+    if states.exception() or max(-np.min(low), np.max(high)) > 1 + 2 * MARGIN:
+        inputs = low + (high - low) * (np.asarray(inputs) + 1) / 2
+        measured = rc.run(reservoir, inputs)
+    else:
+        measured = states.result()
+    surrogate = rc.identify(measured, inputs, washout=_WASHOUT)
+    return rc.evaluate(surrogate, task, ridge).test, surrogate.explained
+
+
+def evaluate(
+    task: o.TaskName = None,
+    series: o.SeriesFile = None,
+    column: o.Column = None,
+    decimal: o.Decimal = None,
+    horizon: o.Horizon = None,
+    reservoir: o.Kind = None,
+    load: o.Load = None,
+    settings: o.Settings = None,
+    seed: o.Seed = 0,
+    ridge: o.Ridge = DEFAULT_RIDGE,
+    plot: o.Plot = None,
+    as_json: o.Json = False,
+) -> None:
+    """Score a reservoir on a task, measure its capacity, and predict the score from that."""
+    output.check_figure(plot)
+    name, problem = o.make_task(task, series, column, decimal, horizon, seed)
+    system = o.make_reservoir(reservoir, load, settings, seed, problem)
+    channels = int(np.prod(problem.inputs.shape[1:]))
+    inputs = probe(system, _WASHOUT + _STEPS, o.keys(seed)[2], channels)
+
+    def measure() -> tuple[rc.Capacity, rc.Prediction]:
+        weights = rc.task_weights(problem)
+        lags = {degree: max(lags_within(n, degree, channels), 1) for degree, n in _TERMS.items()}
+        lags |= {degree: max(n, lags.get(degree, 0)) for degree, n in weights.lags.items()}
+        scaled = ridge * _STEPS / problem.train
+        capacity = rc.ipc(states.result(), inputs, lags, _WASHOUT, scaled, basis="legendre")
+        return capacity, rc.predict_nmse(capacity, weights, ridge=ridge)
+
+    # Most of the time goes into compiling, which threads can share out.
+    pool = ThreadPoolExecutor(4)
+    states = pool.submit(rc.run, system, inputs)
+    scoring = pool.submit(rc.evaluate, system, problem, ridge)
+    measuring = pool.submit(measure)
+    identifying = pool.submit(_surrogate_error, system, problem, ridge, inputs, states)
+    with progress_bar(4, "evaluate", not as_json) as bar:
+        for _ in as_completed([states, scoring, measuring, identifying]):
+            bar.update()
+    scores = scoring.result()
+
+    def outcome(work: Any) -> tuple:
+        """Its two results and None, or the reason why this part of the report is missing."""
+        try:
+            return *work.result(), None
+        except (ValueError, rc.DivergenceError) as error:
+            return None, None, f"not available: {error}"
+
+    capacity, prediction, no_capacity = outcome(measuring)
+    from_surrogate, explained, no_surrogate = outcome(identifying)
+    caveat = no_capacity or prediction.caveat
+    result = {
+        "task": name,
+        "nmse": scores.test,
+        "train_nmse": scores.train,
+        "validation_nmse": scores.validation,
+        **output.capacity_fields(capacity),
+        "predicted_nmse": prediction,
+        "prediction_caveat": caveat,
+        "surrogate_nmse": from_surrogate,
+        "surrogate_explained": explained,
+    }
+    lines = [
+        ("reservoir", repr(system)),
+        ("task", f"{name} ({problem.train} training and {problem.test} test steps)"),
+        (
+            "NMSE",
+            f"{scores.test:.4g} (training {scores.train:.4g}, validation {scores.validation:.4g})",
+        ),
+        *([("capacity", no_capacity)] if no_capacity else output.capacity_lines(capacity)),
+        ("predicted NMSE", ""),
+        (
+            "  by capacity",
+            no_capacity or f"{prediction:.4g}" + (f" (unreliable: {caveat})" if caveat else ""),
+        ),
+        (
+            "  by surrogate",
+            no_surrogate or f"{from_surrogate:.4g} (explains {explained:.4%} of the states)",
+        ),
+    ]
+    output.report(result, lines, as_json)
+    if plot:
+        with output.figure(plot, 4) as axes:
+            rows = slice(
+                problem.rows("test").start, problem.rows("test").start + min(100, problem.test)
+            )
+            axes[0].plot(problem.targets[rows], color="0.6", label="target")
+            axes[0].plot(
+                rc.fit(system, problem, ridge).predict(problem.inputs)[rows], label="output"
+            )
+            axes[0].set(xlabel="test step")
+            axes[0].legend()
+            if capacity is not None:
+                rc.plot.capacity(capacity, ax=axes[1])
+                rc.plot.memory(capacity, ax=axes[2])
+                rc.plot.task_weights(problem, ax=axes[3])

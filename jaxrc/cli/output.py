@@ -1,0 +1,72 @@
+"""Printing results, and saving figures."""
+
+import contextlib
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxrc.numerics.atomic import atomically, writable
+
+
+def plain(value: Any) -> Any:
+    """Arrays as lists and numbers, with null for NaN, which JSON lacks."""
+    if isinstance(value, Mapping):
+        return {str(name): plain(item) for name, item in value.items()}
+    value = np.asarray(value).tolist() if hasattr(value, "dtype") else value
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return None if isinstance(value, float) and not np.isfinite(value) else value
+
+
+def report(result: Mapping[str, Any], lines: list[tuple[str, str]], as_json: bool) -> None:
+    """Print `result` as JSON, or `lines` as two aligned columns."""
+    if as_json:
+        print(json.dumps(plain(result)))
+        return
+    width = max(len(label) for label, _ in lines)
+    print("\n".join(f"{label:<{width}}  {text}" for label, text in lines))
+
+
+def capacity_lines(capacity: Any) -> list[tuple[str, str]]:
+    """The total, and a line for each degree."""
+    return [
+        ("capacity", f"{capacity.total:.2f} (rank {capacity.rank})"),
+        *(
+            (f"  degree {degree}", f"{value:.2f} ({capacity.lags[degree]} lags)")
+            for degree, value in capacity.by_degree.items()
+        ),
+    ]
+
+
+def capacity_fields(capacity: Any) -> dict[str, Any]:
+    """A capacity's part of a JSON result."""
+    fields = {
+        "total_capacity": "total",
+        "capacity_by_degree": "by_degree",
+        "rank": "rank",
+        "lags": "lags",
+    }
+    return {key: getattr(capacity, name, None) for key, name in fields.items()}
+
+
+def check_figure(path: Path | None) -> None:
+    """Refuse a figure that could not be saved, before the work starts."""
+    if path is not None:
+        from matplotlib.backend_bases import FigureCanvasBase
+
+        if writable(path).suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
+            raise ValueError(f"--plot needs a file ending such as .png, .pdf or .svg, got {path}")
+
+
+@contextlib.contextmanager
+def figure(path: Path, panels: int) -> Iterator[Any]:
+    """A row of axes that is saved at the end of the block."""
+    from matplotlib.figure import Figure
+
+    drawing = Figure(figsize=(4.2 * panels, 3.4), layout="constrained")
+    yield drawing.subplots(1, panels)
+    with atomically(path) as draft:
+        drawing.savefig(draft, format=path.suffix[1:].lower(), dpi=150)

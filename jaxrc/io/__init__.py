@@ -1,0 +1,1 @@
+"""Laboratory files in, and jaxrc's own files in and out."""
