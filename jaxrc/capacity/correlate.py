@@ -7,6 +7,7 @@ the sum over blocks of time is a matrix product at each frequency.
 
 import functools
 import itertools
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -48,7 +49,8 @@ def _patterns(terms: Terms, batch: int) -> _Patterns:
 
 
 def _fft_size(lags: int) -> int:
-    return max(128, 1 << (3 * lags).bit_length())
+    """A power of 4, so that degrees with similar lags share one compiled loop."""
+    return 4 ** max(4, math.ceil(math.log(2.5 * lags, 4)))
 
 
 def correlate(

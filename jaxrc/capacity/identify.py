@@ -163,7 +163,8 @@ def identify(
             raise NeedsValuesError(
                 "choosing the terms needs concrete data: give lags under jit and vmap"
             )
-        longest = max(min(200, (len(series) - start) // 20), 1)
+        rows = len(series) - start
+        longest = 200 if rows > 20_000 else max(min(100, rows // 20), 1)
         widest = {d: min(lags_within(n, d, channels), longest) for d, n in _CANDIDATES.items()}
         terms = Terms(as_lags({d: n for d, n in widest.items() if n}), channels)
         start = max(start, terms.reach)

@@ -51,16 +51,19 @@ class Capacity(eqx.Module):
         return self.layout.labels
 
     @property
+    @eqx.filter_jit
     def values(self) -> Float[Array, " terms"]:
         """The raw capacities, with those below the threshold set to zero."""
         return jnp.where(self.raw <= self.threshold, 0, self.raw)
 
     @property
+    @eqx.filter_jit
     def total(self) -> Scalar:
         """The sum of the values."""
         return self.values.sum(axis=-1)
 
     @property
+    @eqx.filter_jit
     def by_degree(self) -> dict[int, Scalar]:
         """The sum of the values of each degree."""
         values, degrees = self.values, self.layout.degrees

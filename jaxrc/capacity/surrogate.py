@@ -19,6 +19,11 @@ MARGIN = 0.2
 """How far an input may leave the measured range, as a share of that range."""
 
 
+def _outside(limits: Any, inputs: Any) -> Any:
+    low, high = limits
+    return abs(inputs - (low + high) / 2) > (0.5 + MARGIN) * (high - low)
+
+
 class Surrogate(Reservoir):
     """Polynomials of past inputs plus noise, standing in for a measured reservoir.
 
@@ -51,15 +56,10 @@ class Surrogate(Reservoir):
         degrees, lags = (variables >= 0).sum(axis=1), variables.max(axis=1) // self.accepts[0]
         return {int(d): int(lags[degrees == d].max()) + 1 for d in np.unique(degrees)}
 
-    def _outside(self, inputs: Any) -> Array:
-        low, high = self.limits
-        return jnp.maximum(low - inputs, inputs - high) > MARGIN * (high - low)
-
     def suited_to(self, inputs: KnownInputs) -> Self:
         if inputs is None or is_traced(self.limits):
             return self
-        with jax.ensure_compile_time_eval():
-            outside = np.argwhere(np.asarray(self._outside(inputs)))
+        outside = np.argwhere(_outside(np.asarray(self.limits), inputs))
         if outside.size:
             channel = outside[0, 1]
             low, high = np.asarray(self.limits)[:, channel]
@@ -82,5 +82,5 @@ class Surrogate(Reservoir):
         features = expand(self.basis.table(known), chosen, len(past), self.coefficients)
         draws = noise_at(self.key, step + jnp.arange(len(inputs), dtype=jnp.int32), self.mean.shape)
         features += self.mean + self.noise * matmul(draws, self.residual)
-        features *= jnp.where(self._outside(inputs).any(axis=1, keepdims=True), jnp.nan, 1)
+        features *= jnp.where(_outside(self.limits, inputs).any(axis=1, keepdims=True), jnp.nan, 1)
         return (known[len(inputs) :], step + len(inputs)), features

@@ -1,38 +1,51 @@
 """`jaxrc evaluate`."""
 
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 import jaxrc as rc
 from jaxrc.capacity.estimate import probe
-from jaxrc.capacity.surrogate import MARGIN
 from jaxrc.cli import options as o
 from jaxrc.cli import output
 from jaxrc.numerics.progress import progress_bar
 from jaxrc.numerics.terms import lags_within
 from jaxrc.training.readout import DEFAULT_RIDGE
 
-_STEPS, _WASHOUT = 40_000, 1000
+_STEPS, _SURROGATE, _WASHOUT = 40_000, 12_000, 1000
 _TERMS = {1: 50, 2: 465, 3: 364}
 """The least that is measured of each degree: 50, 30 and 12 lags of one channel."""
 
 
-def _surrogate_error(
-    reservoir: rc.Reservoir, task: rc.Task, ridge: float, inputs: Any, states: Any
-) -> Any:
-    """The surrogate's test NMSE and explained share, from a probe that covers the task's inputs."""
+def _by_capacity(reservoir: rc.Reservoir, task: rc.Task, ridge: float, inputs: np.ndarray) -> tuple:
+    """The capacity, over at least the task's terms, and the NMSE that it predicts."""
+    weights, channels = rc.task_weights(task), inputs.size // len(inputs)
+    lags = {degree: max(lags_within(n, degree, channels), 1) for degree, n in _TERMS.items()}
+    lags |= {degree: max(n, lags.get(degree, 0)) for degree, n in weights.lags.items()}
+    scaled = ridge * _STEPS / task.train
+    capacity = rc.ipc(rc.run(reservoir, inputs), inputs, lags, _WASHOUT, scaled, basis="legendre")
+    return capacity, rc.predict_nmse(capacity, weights, ridge=ridge)
+
+
+def _by_surrogate(
+    reservoir: rc.Reservoir, task: rc.Task, ridge: float, inputs: np.ndarray
+) -> tuple:
+    """The surrogate's test NMSE and explained share, from a probe over the task's own range."""
     if reservoir.lookahead > 0:
         raise ValueError("the reservoir looks ahead, and a surrogate knows only past inputs")
-    low, high = np.min(np.asarray(task.inputs), axis=0), np.max(np.asarray(task.inputs), axis=0)
-    if states.exception() or max(-np.min(low), np.max(high)) > 1 + 2 * MARGIN:
-        inputs = low + (high - low) * (np.asarray(inputs) + 1) / 2
-        measured = rc.run(reservoir, inputs)
-    else:
-        measured = states.result()
-    surrogate = rc.identify(measured, inputs, washout=_WASHOUT)
+    low, high = (end(np.asarray(task.inputs), axis=0) for end in (np.min, np.max))
+    inputs = low + (high - low) * (inputs[:_SURROGATE] + 1) / 2
+    surrogate = rc.identify(rc.run(reservoir, inputs), inputs, washout=_WASHOUT)
     return rc.evaluate(surrogate, task, ridge).test, surrogate.explained
+
+
+def _attempt(predict: Callable[..., tuple], *arguments: Any) -> tuple:
+    """Its two results and None, or the reason why this part of the report is missing."""
+    try:
+        return *predict(*arguments), None
+    except (ValueError, rc.DivergenceError) as error:
+        return None, None, f"not available: {error}"
 
 
 def evaluate(
@@ -54,36 +67,15 @@ def evaluate(
     name, problem = o.make_task(task, series, column, decimal, horizon, seed)
     system = o.make_reservoir(reservoir, load, settings, seed, problem)
     channels = int(np.prod(problem.inputs.shape[1:]))
-    inputs = probe(system, _WASHOUT + _STEPS, o.keys(seed)[2], channels)
-
-    def measure() -> tuple[rc.Capacity, rc.Prediction]:
-        weights = rc.task_weights(problem)
-        lags = {degree: max(lags_within(n, degree, channels), 1) for degree, n in _TERMS.items()}
-        lags |= {degree: max(n, lags.get(degree, 0)) for degree, n in weights.lags.items()}
-        scaled = ridge * _STEPS / problem.train
-        capacity = rc.ipc(states.result(), inputs, lags, _WASHOUT, scaled, basis="legendre")
-        return capacity, rc.predict_nmse(capacity, weights, ridge=ridge)
-
-    # Most of the time goes into compiling, which threads can share out.
-    pool = ThreadPoolExecutor(4)
-    states = pool.submit(rc.run, system, inputs)
-    scoring = pool.submit(rc.evaluate, system, problem, ridge)
-    measuring = pool.submit(measure)
-    identifying = pool.submit(_surrogate_error, system, problem, ridge, inputs, states)
-    with progress_bar(4, "evaluate", not as_json) as bar:
-        for _ in as_completed([states, scoring, measuring, identifying]):
-            bar.update()
-    scores = scoring.result()
-
-    def outcome(work: Any) -> tuple:
-        """Its two results and None, or the reason why this part of the report is missing."""
-        try:
-            return *work.result(), None
-        except (ValueError, rc.DivergenceError) as error:
-            return None, None, f"not available: {error}"
-
-    capacity, prediction, no_capacity = outcome(measuring)
-    from_surrogate, explained, no_surrogate = outcome(identifying)
+    inputs = np.asarray(probe(system, _WASHOUT + _STEPS, o.keys(seed)[2], channels))
+    with progress_bar(3, "evaluate", not as_json) as bar:
+        scores = rc.evaluate(system, problem, ridge)
+        bar.update()
+        capacity, prediction, no_capacity = _attempt(_by_capacity, system, problem, ridge, inputs)
+        bar.update()
+        from_surrogate, explained, no_surrogate = _attempt(
+            _by_surrogate, system, problem, ridge, inputs
+        )
     caveat = no_capacity or prediction.caveat
     result = {
         "task": name,

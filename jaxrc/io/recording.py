@@ -90,6 +90,9 @@ class _File:
         """The columns that comma-separated names, numbers or wildcards pick, in the file's order."""
         names, found = list(self.columns), set()
         for pattern in [patterns] if patterns in names else map(str.strip, patterns.split(",")):
+            if pattern.startswith("!") and pattern not in names:
+                found = (found or set(names)) - set(self.match(pattern[1:]))
+                continue
             wild = pattern.lstrip("/").replace("[", "[[]")  # Brackets hold units, not sets.
             forms = (
                 lambda n: n,
@@ -198,7 +201,7 @@ def read_recording(
     """Read states and their input from CSV, TSV, spaced text, NPY, NPZ, MAT or HDF5.
 
     Columns are picked by name (with or without a unit), by number from 0, by the path of an
-    array, or by wildcards; commas join several. Time columns and empty ones are never states.
+    array, or by wildcards; commas join several, and ! leaves some out. Time columns and empty ones are never states.
 
     Args:
         input: The input's column. It may be left out if `input_file` has only one.

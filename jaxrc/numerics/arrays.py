@@ -122,3 +122,14 @@ def in_chunks(array: Array, most: int) -> Float[Array, "chunks size ..."]:
     size = -(-len(array) // chunks)
     padding = [(0, chunks * size - len(array))] + [(0, 0)] * (array.ndim - 1)
     return jnp.pad(array, padding).reshape(chunks, size, *array.shape[1:])
+
+
+def resize(series: Any, steps: int) -> Any:
+    """`series` cut to `steps`, or continued to that length with its last row."""
+    xp: Any = jnp if is_traced(series) else np
+    return xp.asarray(series)[np.minimum(np.arange(steps), len(series) - 1)]
+
+
+def bucket(steps: int) -> int:
+    """A length to pad a sequence to, so that sequences of many lengths share few compilations."""
+    return max(64, 1 << (steps - 1).bit_length())

@@ -1,5 +1,6 @@
 """Random draws that are the same in both precisions, and keys that can sit among parameters."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -19,6 +20,7 @@ def as_key(key: Any) -> PRNGKeyArray:
     raise TypeError(f"key must be one JAX key, such as jax.random.key(0), got {key!r:.60}")
 
 
+@partial(jax.jit, static_argnums=1)
 def uniform(key: PRNGKeyArray, shape: tuple[int, ...], low: Any = 0.0, high: Any = 1.0) -> Array:
     """Uniform values on [low, high)."""
     return low + (high - low) * jax.random.uniform(key, shape, jnp.float32).astype(float_type())

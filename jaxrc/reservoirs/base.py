@@ -11,8 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PyTree
 
-from jaxrc.numerics.arrays import as_series, columns, float_type, is_traced
+from jaxrc.numerics.arrays import as_series, bucket, columns, float_type, is_traced, resize
 from jaxrc.numerics.parameters import Parametrised, assign, parts
+from jaxrc.numerics.progress import progress_bar
 
 Inputs = Float[Array, "time channels"]
 Features = Float[Array, "time features"]
@@ -49,6 +50,11 @@ class Reservoir(Parametrised):
     def lookahead(self) -> Any:
         """How many steps past their own time the features have seen; at most the latency."""
         return self.latency
+
+    @property
+    def piece(self) -> int | None:
+        """If compiling costs more than calling: how many inputs a plain run takes at a time."""
+        return None
 
     def symmetries(self, state: PyTree) -> list[PyTree]:
         """Orthogonal directions in which `state` can move with no effect on any feature, ever."""
@@ -109,11 +115,40 @@ def advance(reservoir: Reservoir, state: PyTree | None, inputs: Inputs) -> tuple
 
 
 @eqx.filter_jit
-def aligned(reservoir: Reservoir, inputs: Inputs) -> Features:
-    """The features of a whole run, with row t at the time of input t."""
+def _initial(reservoir: Reservoir) -> PyTree:
+    return in_working_precision(reservoir).init()
+
+
+@eqx.filter_jit
+def _at_once(reservoir: Reservoir, inputs: Inputs) -> Features:
     held = jnp.pad(columns(inputs), ((0, reservoir.latency), (0, 0)), mode="edge")
     features = advance(reservoir, None, held)[1][reservoir.latency :]
     return jnp.where(jnp.isinf(features), jnp.nan, features)
+
+
+def _in_pieces(reservoir: Reservoir, inputs: np.ndarray, size: int) -> Features:
+    """One compilation for runs of every length, with a progress bar and room for Ctrl-C."""
+    steps, features = len(inputs) + reservoir.latency, None
+    size, state = min(size, bucket(steps)), _initial(reservoir)
+    held = resize(inputs, steps + -steps % size)
+    with progress_bar(len(held), "run") as bar:
+        for start in range(0, len(held), size):
+            state, piece = advance(reservoir, state, held[start : start + size])
+            features = (
+                np.empty((len(held), piece.shape[1]), piece.dtype) if features is None else features
+            )
+            features[start : start + size] = piece
+            bar.update(size)
+    assert features is not None
+    return jax.device_put(features[reservoir.latency : steps])
+
+
+def aligned(reservoir: Reservoir, inputs: Any) -> Features:
+    """The features of a whole run, with row t at the time of input t."""
+    if reservoir.piece is None or is_traced((reservoir, inputs)):
+        return _at_once(reservoir, inputs)
+    with jax.core.eval_context():
+        return _in_pieces(reservoir, columns(np.asarray(inputs)), reservoir.piece)
 
 
 def checked(reservoir: Reservoir, features: Features) -> Features:

@@ -52,6 +52,10 @@ class _Composite(Reservoir):
         with jax.ensure_compile_time_eval():
             return sum(part.lookahead for part in self._parts)
 
+    @property
+    def piece(self) -> int | None:
+        return min((part.piece for part in self._parts if part.piece), default=None)
+
     def symmetries(self, state: tuple) -> list[tuple]:
         still = jax.tree.map(jnp.zeros_like, state)
         return [

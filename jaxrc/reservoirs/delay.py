@@ -108,6 +108,10 @@ class DelayReservoir(Reservoir):
         return (self.channels,)
 
     @property
+    def piece(self) -> int:
+        return max(2**19 // (self._slots * self.substeps), 2 * self.history_cycles)
+
+    @property
     def lanes(self) -> tuple[int, ...]:
         """The shape of each component: () for one node, (n,) for n that share the clock."""
         return ()

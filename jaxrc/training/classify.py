@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxrc.numerics.arrays import as_series, columns, unknown
+from jaxrc.numerics.arrays import as_series, bucket, columns, resize, unknown
 from jaxrc.numerics.least_squares import as_ridge
 from jaxrc.numerics.parameters import Printed
 from jaxrc.reservoirs.base import Reservoir, aligned, checked, prepare
-from jaxrc.training.fit import absorb, bucket, resize
+from jaxrc.training.fit import absorb
 from jaxrc.training.model import Model
 from jaxrc.training.readout import DEFAULT_RIDGE, Ridge, readout
 

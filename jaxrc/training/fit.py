@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Int
 
-from jaxrc.numerics.arrays import Scalar, columns, is_traced, matmul
+from jaxrc.numerics.arrays import Scalar, bucket, columns, is_traced, matmul, resize
 from jaxrc.numerics.least_squares import Factor, factorise
 from jaxrc.numerics.parameters import Printed, widened
 from jaxrc.reservoirs.base import Features, Reservoir, aligned, checked, prepare
@@ -51,17 +51,6 @@ def features_for(reservoir: Reservoir, task: Task, inputs: Any) -> tuple[Reservo
             f"lookahead={task.lookahead}: it would read the answer. Make its shifts smaller"
         )
     return reservoir, checked(reservoir, aligned(reservoir, inputs))
-
-
-def resize(series: Any, steps: int) -> Any:
-    """`series` cut to `steps`, or continued to that length with its last row."""
-    xp: Any = jnp if is_traced(series) else np
-    return xp.asarray(series)[np.minimum(np.arange(steps), len(series) - 1)]
-
-
-def bucket(steps: int) -> int:
-    """A length to pad a sequence to, so that sequences of many lengths share few compilations."""
-    return max(64, 1 << (steps - 1).bit_length())
 
 
 @eqx.filter_jit
