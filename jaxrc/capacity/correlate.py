@@ -45,7 +45,7 @@ def _patterns(terms: Terms, batch: int) -> _Patterns:
         np.resize(x, (batches, size, terms.degree))
         for x in factors(variables[shift == 0], terms.channels)
     )
-    return _Patterns(rows, lags, pattern, shift)
+    return _Patterns(rows, lags, pattern.astype(np.int32), shift)
 
 
 def _fft_size(lags: int) -> int:

@@ -193,7 +193,13 @@ def identify(
             variables[used[1:]],
             jax.device_put(np.asarray(coefficients)[used[1:]]),
         )
-    listed = tuple(map(tuple, variables.tolist()))
     return Surrogate(
-        explained, limits, basis, coefficients, mean, noise, listed, key=jax.random.key(0)
+        explained=explained,
+        limits=limits,
+        basis=basis,
+        coefficients=coefficients,
+        mean=mean,
+        residual=noise,
+        variables=tuple(map(tuple, variables.tolist())),
+        key=jax.random.key(0),
     )

@@ -35,13 +35,13 @@ class Surrogate(Reservoir):
         limits: The lowest and the highest measured input of each channel.
     """
 
-    explained: Scalar
-    limits: Float[Array, "2 channels"]
-    basis: Basis = eqx.field(repr=False)
-    coefficients: Float[Array, "terms nodes"]
-    mean: Float[Array, " nodes"] = eqx.field(repr=False)
-    residual: Float[Array, "nodes nodes"] = eqx.field(repr=False)
-    variables: tuple[tuple[int, ...], ...] = eqx.field(static=True, repr=False)
+    explained: Scalar = parameter()
+    limits: Float[Array, "2 channels"] = parameter(ndim=2)
+    basis: Basis = eqx.field(repr=False, kw_only=True)
+    coefficients: Float[Array, "terms nodes"] = parameter(ndim=2)
+    mean: Float[Array, " nodes"] = parameter(ndim=1)
+    residual: Float[Array, "nodes nodes"] = parameter(ndim=2)
+    variables: tuple[tuple[int, ...], ...] = eqx.field(static=True, repr=False, kw_only=True)
     noise: Scalar = parameter(1.0, must_be="non-negative")
     key: Array = key_field()
 

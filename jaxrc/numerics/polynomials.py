@@ -60,5 +60,5 @@ def orthonormal(degree: int, inputs: Float[Array, "time channels"]) -> Basis:
         alive = square > floor**2
         norm = jnp.sqrt(jnp.where(alive, square, 1))
         steps.append((alive / norm, centre, previous))
-        older, current = current, raised * steps[-1][0]
+        older, current, norm = current, raised * steps[-1][0], alive * norm
     return Basis(*map(jnp.stack, zip(*steps, strict=True)))

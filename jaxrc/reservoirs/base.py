@@ -131,7 +131,7 @@ def _in_pieces(reservoir: Reservoir, inputs: np.ndarray, size: int) -> Features:
     steps, features = len(inputs) + reservoir.latency, None
     size, state = min(size, bucket(steps)), _initial(reservoir)
     held = resize(inputs, steps + -steps % size)
-    with progress_bar(len(held), "run") as bar:
+    with progress_bar(len(held), "run", delay=5) as bar:
         for start in range(0, len(held), size):
             state, piece = advance(reservoir, state, held[start : start + size])
             features = (

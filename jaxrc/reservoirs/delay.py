@@ -91,7 +91,8 @@ class DelayReservoir(Reservoir):
     def rate(self, drive: Scalar) -> Scalar:
         """A bound on how fast the state can change, for drives up to `drive` in size.
 
-        By default, the largest row sum of the Jacobian at states within one of the initial one.
+        By default, the largest row sum of the Jacobian at states within 1 of the initial one,
+        with a margin. Override it if the node is stiffer than that further out.
         """
         offsets = jnp.linspace(-1, 1, 9)
         probes = jnp.stack(jnp.meshgrid(offsets, offsets, offsets[::2] * drive)).reshape(3, -1)
@@ -101,7 +102,7 @@ class DelayReservoir(Reservoir):
             jacobian = jax.jacfwd(self._slope, (0, 1))(tuple(state), tuple(delayed), probe[2])
             return jnp.abs(jnp.asarray(jacobian)).sum(axis=(1, 2)).max()
 
-        return jnp.nanmax(jax.vmap(row_sum)(probes.T))
+        return 1.4 * jnp.nanmax(jax.vmap(row_sum)(probes.T))
 
     @property
     def accepts(self) -> tuple[int, ...]:

@@ -43,8 +43,8 @@ def _exponent(reservoir: Reservoir, inputs: Inputs, washout: int) -> Scalar:
 
     direction = jax.random.normal(jax.random.key(0), _flat(start).shape, _flat(start).dtype)
     growths = lax.scan(pull_back, direction, (states, chunks), reverse=True)[1]
-    # The first quarter of the way back turns the direction towards the dominant one.
-    exponent = growths[: 3 * len(growths) // 4].mean() / stride
+    # The first half of the way back turns the direction towards the dominant one.
+    exponent = growths[: len(growths) // 2].mean() / stride
     return jnp.where(jnp.isfinite(_flat(end)).all(), exponent, jnp.nan)
 
 

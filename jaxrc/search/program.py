@@ -2,12 +2,32 @@
 
 import functools
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import equinox as eqx
 import jax
+import numpy as np
+from jax.extend import core
 from jaxtyping import PyTree
+
+
+def _constants(node: Any, seen: set[int]) -> Iterator[Any]:
+    """The arrays that a jaxpr closes over. Newer versions of JAX leave them out of the text."""
+    if id(node) in seen:
+        return
+    seen.add(id(node))
+    if isinstance(node, core.Literal):
+        yield from [node.val] if np.ndim(node.val) else []
+    elif isinstance(node, tuple | list):
+        for item in node:
+            yield from _constants(item, seen)
+    elif isinstance(node, core.Jaxpr | core.ClosedJaxpr):
+        yield from filter(eqx.is_array, getattr(node, "consts", ()))
+        jaxpr = getattr(node, "jaxpr", node)
+        inner = [item for eqn in jaxpr.eqns for item in (*eqn.invars, *eqn.params.values())]
+        for item in (*inner, *jaxpr.outvars):
+            yield from _constants(item, seen)
 
 
 class _Lowering:
@@ -23,9 +43,14 @@ class _Lowering:
 
         shapes = [x for x in leaves if isinstance(x, jax.ShapeDtypeStruct)]
         with jax.default_device(device):
-            self.lowered = jax.jit(flat, keep_unused=True).lower(*shapes)
+            traced = jax.jit(flat, keep_unused=True).trace(*shapes)
+            self.lowered = traced.lower()
         text = self.lowered.as_text()
-        self.digest = hashlib.sha256(text.encode()).hexdigest()
+        sha = hashlib.sha256(text.encode())
+        for constant in _constants(traced.jaxpr, set()):
+            is_key = jax.dtypes.issubdtype(constant.dtype, jax.dtypes.prng_key)
+            sha.update(np.asarray(jax.random.key_data(constant) if is_key else constant).tobytes())
+        self.digest = sha.hexdigest()
         # The text does not say which Python function a callback calls.
         self.name = self.digest, device, self.lowered.out_tree, "callback" in text and object()
 

@@ -1,0 +1,78 @@
+"""Echo state networks against reservoirpy 0.4, at density 0.1 in float64, and Lorenz forecasts."""
+
+import jax
+import numpy as np
+from timing import KEY, cold_and_warm, seconds, show
+
+import jaxrc as rc
+
+TASK = rc.tasks.narma10(key=KEY, washout=100, train=9900, validation=0, test=10_000)
+INPUTS, TARGETS = (np.asarray(series)[:, None] for series in (TASK.inputs, TASK.targets))
+
+
+def ours(nodes):
+    return rc.fit(rc.ESN(nodes, key=KEY), TASK).predict(INPUTS[10_000:])
+
+
+def peer(nodes, backend="numpy", radius=0.9):
+    if backend == "jax":
+        from reservoirpy.jax.nodes import Reservoir, Ridge
+    else:
+        from reservoirpy.nodes import Reservoir, Ridge
+    model = Reservoir(nodes, sr=radius, input_connectivity=1.0, seed=0) >> Ridge(1e-6)
+    return model.fit(INPUTS[:10_000], TARGETS[:10_000], warmup=100).run(INPUTS[10_000:])
+
+
+def equality():
+    from reservoirpy.nodes import Reservoir
+
+    theirs = Reservoir(200, sr=0.9, lr=0.3, bias=0.1, seed=0)
+    states = theirs.run(INPUTS[:1000])
+    feeds = theirs.Win.toarray() if hasattr(theirs.Win, "toarray") else theirs.Win
+    esn = rc.ESN.from_weights(theirs.W, feeds, theirs.bias, leak=0.3)
+    show(
+        "equal weights", largest_state_difference=np.abs(rc.run(esn, INPUTS[:1000]) - states).max()
+    )
+
+
+def forecasts():
+    """Valid times of 10 forecasts by each of 5 networks. The largest exponent is 0.9056."""
+    task = rc.tasks.lorenz(dt=0.02, variables="xyz", train=20_000, validation=0, test=12_000)
+    series, times = np.asarray(task.inputs), []
+    for seed in range(5):
+        esn = rc.ESN(
+            500, spectral_radius=0.4, input_scaling=0.5, bias_scaling=1, key=jax.random.key(seed)
+        )
+        model = rc.fit(esn, task, ridge=1e-12)
+        for now in range(21_500, 31_500, 1000):
+            forecast = model.forecast(series[now - 500 : now], 1200)
+            times.append(rc.valid_time(forecast, series[now : now + 1200], dt=0.02 * 0.9056))
+    show("Lorenz in closed loop, Lyapunov times", median=np.median(times), least=np.min(times))
+
+
+def main():
+    equality()
+    for nodes in 100, 500, 2000:
+        cold, warm = cold_and_warm(lambda n=nodes: ours(n), 2)
+        theirs = {b: cold_and_warm(lambda n=nodes, b=b: peer(n, b), 1)[1] for b in ("numpy", "jax")}
+        show(f"{nodes} nodes", cold=cold, warm=warm, **theirs, ratio=min(theirs.values()) / warm)
+
+    radii, esn = np.linspace(0.1, 1.2, 100), rc.ESN(100, key=KEY)
+    grid = {"spectral_radius": radii}
+    cold, warm = cold_and_warm(
+        lambda: rc.sweep(lambda r: rc.evaluate(r, TASK).test, esn, grid, progress=False)
+    )
+    theirs = seconds(lambda: [peer(100, radius=radius) for radius in radii])
+    show(
+        "100 radii, 100 nodes",
+        cold=cold,
+        warm=warm,
+        peer=theirs,
+        cold_ratio=theirs / cold,
+        warm_ratio=theirs / warm,
+    )
+    forecasts()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,97 @@
+"""One minute of tuning Stuart-Landau for NARMA10, compilation included, against Optuna's TPE."""
+
+import sys
+import time
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from timing import baseline, isolated, show
+
+import jaxrc as rc
+
+BUDGET = 58
+BOUNDS = {
+    "mask": rc.Interval(-1, 1),
+    "pump": rc.Interval(-0.4, 0.05),
+    "feedback": rc.Interval(0.1, 0.5, log=True),
+    "input_gain": rc.Interval(0.003, 0.3, log=True),
+}
+
+
+def problem(seed):
+    mask_key, task_key = jax.random.split(jax.random.key(seed))
+    task = rc.tasks.narma10(key=task_key)
+    seen = rc.Task(task.inputs[700:8000], task.targets[700:8000], washout=300, validation=2000)
+
+    def loss(reservoir):
+        scores = rc.evaluate(reservoir, seen)
+        return jnp.log(0.7 * scores.train + 0.3 * scores.validation)
+
+    # Both searches use twice the default step, and their results are confirmed at 0.01.
+    return rc.StuartLandau(key=mask_key, step=1.0), task, loss
+
+
+def by_gradient(reservoir, loss):
+    """The error is rugged in the delay, so a sweep picks the valley that Adam then descends."""
+    began = time.monotonic()
+    reservoir = rc.replace(reservoir, pump=-0.15, input_gain=0.04)
+    delays = rc.sweep(loss, reservoir, {"delay": np.linspace(210, 900, 64)}, progress=False)
+    delay = float(delays.idxmin())
+    free = BOUNDS | {"delay": rc.Interval(delay - 5, delay + 5)}
+    left = BUDGET - (time.monotonic() - began)
+    adam = optax.adam(optax.exponential_decay(0.15, 300, 0.2))
+    start = rc.replace(reservoir, delay=delay)
+    return rc.optimise(loss, start, free, adam, 10_000, seconds=left, progress=False).reservoir
+
+
+def by_tpe(reservoir, loss):
+    """The same loss and bounds, without the mask: 100 more dimensions are beyond its few trials."""
+    import optuna
+
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    bounds = {n: b for n, b in BOUNDS.items() if n != "mask"} | {"delay": rc.Interval(205, 905)}
+    compiled = jax.jit(loss)
+
+    def objective(trial):
+        values = {n: trial.suggest_float(n, b.low, b.high, log=b.log) for n, b in bounds.items()}
+        return float(np.nan_to_num(compiled(rc.replace(reservoir, **values)), nan=1))
+
+    study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=0))
+    study.optimize(objective, timeout=BUDGET)
+    return rc.replace(reservoir, **study.best_params)
+
+
+def tuned(method, seed):
+    reservoir, task, loss = problem(seed)
+    began = time.monotonic()
+    best = {"gradient": by_gradient, "TPE": by_tpe}[method](reservoir, loss)
+    taken = time.monotonic() - began
+    states = baseline(best, task.inputs, 0.01)
+    confirmed = rc.evaluate(
+        rc.NVAR({1: 1}), rc.Task(states, task.targets, washout=1000, validation=2000, test=5000)
+    )
+    return (
+        float(rc.evaluate(rc.replace(reservoir, step=None), task).test),
+        float(confirmed.test),
+        taken,
+    )
+
+
+def main(seeds=3):
+    for seed in range(seeds):
+        (before, ours, taken), _ = isolated(tuned, "gradient", seed)
+        (_, theirs, _), _ = isolated(tuned, "TPE", seed)
+        show(
+            f"seed {seed}, test NMSE",
+            start=before,
+            gradient=ours,
+            seconds=taken,
+            TPE=theirs,
+            ratio=ours / theirs,
+        )
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

@@ -1,0 +1,48 @@
+import contextlib
+import os
+
+os.environ.setdefault("MPLBACKEND", "Agg")
+# The matrices are small and two test processes share the cores.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+# The inputs are small too, so compiling takes longer than running.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+
+import jax
+import numpy as np
+import pytest
+
+jax.config.update("jax_enable_x64", True)
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def compilations():
+    """A context manager that collects the compilations made inside it."""
+
+    @contextlib.contextmanager
+    def watch():
+        seen = []
+
+        def listen(event, duration, **details):
+            if event.endswith("backend_compile_duration"):
+                seen.append(details.get("fun_name"))
+
+        jax.monitoring.register_event_duration_secs_listener(listen)
+        try:
+            yield seen
+        finally:
+            jax.monitoring.unregister_event_duration_listener(listen)
+
+    return watch
+
+
+@pytest.fixture(autouse=True, scope="module")
+def release_executables():
+    """Each executable holds memory maps, of which a process may have only so many."""
+    yield
+    jax.clear_caches()

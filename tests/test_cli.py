@@ -1,0 +1,101 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import jaxrc as rc
+from jaxrc.cli import run
+from tests.helpers import register
+
+SMALL = ["--reservoir", "esn", "--set", "nodes=12"]
+
+
+@pytest.fixture
+def call(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def invoke(*arguments):
+        status = run(list(arguments))
+        printed = capsys.readouterr()
+        assert status == 0, printed.err
+        return json.loads(printed.out) if "--json" in arguments else printed.out
+
+    return invoke
+
+
+def test_the_main_job():
+    result = json.loads(
+        subprocess.check_output([sys.executable, "-m", "jaxrc", "evaluate", "--json"])
+    )
+    assert 0.07 < result["nmse"] < 0.14
+    assert_allclose(result["predicted_nmse"], result["nmse"], atol=0.02)
+    assert_allclose(result["surrogate_nmse"], result["nmse"], rtol=0.02)
+    assert_allclose(result["total_capacity"], sum(result["capacity_by_degree"].values()))
+
+
+def test_a_series_is_forecast_and_its_correlation_is_flagged(call, tmp_path, rng):
+    np.savetxt("wave.txt", np.sin(0.3 * np.arange(200)) + 0.01 * rng.normal(size=200))
+    text = call("evaluate", "--series", "wave.txt", "--horizon", "2", *SMALL, "--plot", "e.png")
+    assert float(text.split("\nNMSE")[1].split()[0]) < 0.01
+    assert "unreliable" in text
+    assert (tmp_path / "e.png").stat().st_size > 1000
+
+
+def test_capacity_of_a_file(call, tmp_path, rng):
+    inputs = rng.uniform(0.4, 1, 2000)
+    table = np.column_stack([np.arange(2000), inputs, register(inputs, 3)])
+    np.savetxt("lab.csv", table, delimiter=",", header="t,u,a,b,c")
+    result = call(
+        "capacity", "lab.csv", "--input", "u", "--lags", "1:6,2:3", "--json", "--plot", "c.pdf"
+    )
+    assert_allclose(result["memory"], [1, 1, 1, 0, 0, 0], atol=1e-9)
+    assert result["notes"] == ["left out as time: t"]
+    assert "1.0000 1.0000 1.0000 0.00" in call(
+        "capacity", "lab.csv", "--input", "u", "--memory-only"
+    )
+
+
+def test_optimise_saves_what_sweep_loads(call):
+    tuned = call(
+        "optimise", *SMALL, "--steps", "15", "--save", "best.jaxrc", "--json", "--plot", "o.png"
+    )
+    assert tuned["nmse"] < tuned["initial_nmse"]
+    leak = float(rc.load("best.jaxrc").leak)
+    swept = call("sweep", f"leak=0.1,{leak}", "--load", "best.jaxrc", "--json", "--plot", "s.png")
+    assert_allclose(swept["nmse"][1], tuned["nmse"])
+    text = call(
+        "sweep",
+        "leak=0.1:1:2",
+        "input_scaling=0.1:1:3:log",
+        *SMALL,
+        "--store",
+        "s.nc",
+        "--plot",
+        "s.svg",
+    )
+    assert "0.3162" in text
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("evaluate --set dely=3", "did you mean 'delay'"),
+        ("evaluate --set delay", "NAME=VALUE"),
+        ("evaluate --set delay=soon", "delay must hold real numbers"),
+        ("evaluate --task lorentz", "did you mean 'lorenz'"),
+        ("evaluate --horizon 3", "not to narma10"),
+        ("evaluate --series nowhere.csv", "no file nowhere.csv"),
+        ("evaluate --plot no/such.png", "does not exist"),
+        ("evaluate --seed x", "--seed"),
+        ("sweep delay=1:2", "START:STOP:COUNT"),
+        ("optimise --free pump=1", "LOW:HIGH"),
+        ("capacity", "FILE"),
+    ],
+)
+def test_errors_are_one_line(capsys, arguments, message):
+    assert run(arguments.split()) != 0
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message.lower() in line.lower()

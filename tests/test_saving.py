@@ -1,0 +1,72 @@
+import json
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import jaxrc as rc
+from tests.helpers import KEY, Echo, small_narma
+
+VERSION_1 = Path(__file__).with_name("version_1.jaxrc")
+
+
+def test_a_version_1_file_still_gives_what_it_gave():
+    """Never write this file again: it stands for what users have saved."""
+    saved = rc.load(VERSION_1)
+    task = saved["task"]
+    for name, (reservoir, states) in saved["reservoirs"].items():
+        assert_allclose(rc.run(reservoir, task.inputs[:20]), states, atol=1e-4, err_msg=name)
+    assert_allclose(saved["model"].predict(task.inputs), saved["outputs"], atol=1e-8)
+    assert_allclose(rc.predict_nmse(saved["capacity"], saved["weights"]), saved["predicted"])
+    assert saved["classifier"].predict([np.ones(9), -np.ones(9)]).tolist() == ["1e3", "é"]
+    assert saved["optimum"].loss == saved["optimum"].history.min()
+    assert_allclose(rc.evaluate(saved["model"].reservoir, task).test, saved["scores"].test)
+
+
+def test_a_fresh_interpreter_predicts_the_same(tmp_path):
+    task = small_narma()
+    model = rc.fit(rc.ESN(10, key=KEY), task)
+    rc.save(tmp_path / "model", {"model": model, "task": task})
+    script = (
+        "import jax, numpy, jaxrc as rc; assert not jax.config.jax_enable_x64\n"
+        "assert not jax.live_arrays(); jax.config.update('jax_enable_x64', True)\n"
+        "s = rc.load('model'); numpy.save('out', s['model'].predict(s['task'].inputs))"
+    )
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    assert np.array_equal(np.load(tmp_path / "out.npy"), model.predict(task.inputs))
+
+
+def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
+    path = tmp_path / "r"
+    rc.save(path, Echo(gain=2))
+    with pytest.raises(TypeError, match="never code"):
+        rc.save(path, {"f": lambda: 1})
+    monkeypatch.setattr(np.lib.format, "write_array", lambda *a, **k: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        rc.save(path, Echo(gain=3))
+    assert list(tmp_path.iterdir()) == [path]
+    assert rc.load(path, [Echo]).gain == 2
+    with pytest.raises(ValueError, match=r"classes=\[Echo\]"):
+        rc.load(path)
+
+
+def test_truncated_newer_and_foreign_files_are_refused(tmp_path):
+    path = tmp_path / "r"
+    path.write_bytes(VERSION_1.read_bytes()[:-100])
+    with pytest.raises(ValueError, match="truncated"):
+        rc.load(path)
+    for description, message in [
+        ({"jaxrc_format": 2}, "version 2, newer"),
+        ({"jaxrc_format": 1, "value": {"class": "Popen", "fields": {}}}, "not a jaxrc file"),
+        ({"jaxrc_format": 1, "value": {"array": 0}}, "allow_pickle"),
+    ]:
+        with zipfile.ZipFile(path, "w") as archive:
+            archive.writestr("jaxrc.json", json.dumps(description))
+            with archive.open("0.npy", "w") as stream:
+                np.save(stream, np.array([None]))
+        with pytest.raises(ValueError, match=message):
+            rc.load(path)
