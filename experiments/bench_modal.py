@@ -89,7 +89,7 @@ def race(name, modes):
         reached = np.flatnonzero(np.asarray(full.history) <= annealed.loss)
         fast = timed(modal, task, "gradient", seed, reached[0] + 1)[1] if reached.size else np.inf
         rows.append((annealed.loss, full.loss, slow, fast, slow / fast))
-    labels = "annealed_Δ gradient_Δ annealing_seconds gradient_seconds ratio".split()
+    labels = ["annealed_Δ", "gradient_Δ", "annealing_seconds", "gradient_seconds", "ratio"]
     show(
         f"{name}, {modes} modes",
         **dict(zip(labels, np.median(rows, axis=0), strict=True)),
@@ -111,7 +111,7 @@ def quality(oscillating):
             for r, ridge in ((modal, 1e-10), (tuned.reservoir, 1e-6))
         ]
         errors.append((scores[0].test, scores[1].train, scores[1].test, taken))
-    labels = "start_test_Δ train_Δ test_Δ seconds".split()
+    labels = ["start_test_Δ", "train_Δ", "test_Δ", "seconds"]
     label = f"Lorenz, 100 {'complex' if oscillating else 'real'} modes"
     show(
         label,

@@ -1,4 +1,4 @@
-"""The surrogate of Eq. S16 beside Eq. S13, over the delay, clean and with 40 dB of readout noise."""
+"""The surrogate of Eq. S16 beside Eq. S13 over the delay, clean and with 40 dB of noise."""
 
 import common
 import jax

@@ -1,4 +1,4 @@
-"""Matplotlib pictures of jaxrc's results. Each function draws on `ax`, or on new axes, and returns it."""
+"""Matplotlib pictures of results. Each function draws on `ax`, or on new axes, and returns it."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -71,7 +71,8 @@ def memory(result: Capacity | ArrayLike, *, ax: Axes | None = None, **style: Any
     """The linear memory curve of a `Capacity`, or one from `linear_memory`."""
     ax = _axes(ax, xlabel="lag", ylabel="linear capacity")
     curve = result.memory if isinstance(result, Capacity) else result
-    ax.plot(np.asarray(curve), **{"marker": "."} | style)
+    style = {"marker": "."} | style
+    ax.plot(np.asarray(curve), **style)
     ax.set_ylim(-0.03, 1.03)
     _whole(ax.xaxis)
     return ax
@@ -159,11 +160,8 @@ def readout_weights(model: Model, *, ax: Axes | None = None, **style: Any) -> Ax
         )
     eigenvalues = np.asarray(model.reservoir.eigenvalues)
     order, ax = np.argsort(eigenvalues), _axes(ax, xlabel="eigenvalue", ylabel="readout weight")
-    ax.plot(
-        eigenvalues[order],
-        np.asarray(model.weights)[order],
-        **{"marker": ".", "linewidth": 0.8} | style,
-    )
+    style = {"marker": ".", "linewidth": 0.8, **style}
+    ax.plot(eigenvalues[order], np.asarray(model.weights)[order], **style)
     return ax
 
 

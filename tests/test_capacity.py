@@ -71,10 +71,10 @@ def test_units_and_useless_columns_change_nothing():
         np.column_stack([STATES * np.logspace(-12, 9, 8), *useless]), 0.25 * INPUTS + 7, LAGS
     )
     assert found.rank == wanted.rank == 8
-    assert_allclose(found.values, wanted.values, atol=1e-8)
+    assert_allclose(found.values, double := wanted.values, atol=1e-8)
     with jax.enable_x64(False):
         for scale in 1, 255:
-            assert_allclose(rc.ipc(scale * STATES, INPUTS, LAGS).values, wanted.values, atol=1e-4)
+            assert_allclose(rc.ipc(scale * STATES, INPUTS, LAGS).values, double, atol=1e-4)
 
 
 @pytest.mark.parametrize("threshold", ["chi2", "shuffle"])
@@ -122,7 +122,7 @@ def test_dependent_input_is_refused_but_has_a_memory_curve():
     while len(chaotic) < 4000:
         chaotic.append(1 - 2 * chaotic[-1] ** 2)
     for inputs in smooth, chaotic, np.stack([INPUTS, INPUTS + 0.1 * INPUTS[::-1]], 1):
-        with pytest.raises(rc.CorrelatedInputError, match="strongly correlated.*linear_memory"):
+        with pytest.raises(rc.CorrelatedInputError, match=r"strongly correlated.*linear_memory"):
             rc.ipc(STATES, inputs, LAGS)
     assert_allclose(rc.autocorrelation(smooth, 4), [1, 0.9, 0.8, 0.7], atol=0.03)
     assert_allclose(
@@ -155,7 +155,7 @@ def test_kernel_and_generalisation_rank_of_a_shift_register():
         ((STATES[:20], INPUTS[:20], LAGS), "too few"),
         ((STATES, np.ones(4000), LAGS), "inputs must vary"),
         (
-            (np.where(STATES == STATES[7, 2], np.nan, STATES), INPUTS, LAGS),
+            (np.where(STATES[7, 2] == STATES, np.nan, STATES), INPUTS, LAGS),
             r"states\[7, 2\] is nan",
         ),
         ((STATES, INPUTS, 5), "lags must map"),

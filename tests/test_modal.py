@@ -121,7 +121,7 @@ def test_unstable_modes_are_found_and_dropped():
 def test_a_forecast_refuses_look_ahead():
     task = rc.tasks.from_series(np.sin(np.arange(300.0)))
     modal = rc.Modal([-1.0, -9.0])
-    with pytest.raises(ValueError, match="looks 1 step.* ahead"):
+    with pytest.raises(ValueError, match=r"looks 1 step.* ahead"):
         rc.evaluate(rc.replace(modal, shifts=0.001), task)
     errors = jax.vmap(lambda s: rc.evaluate(rc.replace(modal, shifts=s), task).test)
     assert np.isnan(errors(jnp.array([-0.001, 0.0, 0.001]))).tolist() == [False, False, True]

@@ -85,7 +85,7 @@ def test_a_polynomial_reservoir_is_identified_exactly_in_its_own_units(rng):
         surrogate = rc.identify(respond(inputs), inputs, lags, washout=3)
         assert surrogate.explained > 1 - 1e-8
         assert_allclose(rc.run(surrogate, others)[2:], respond(others)[2:], atol=1e-3)
-    with pytest.raises(ValueError, match="measured from 2 to 4.*extrapolation"):
+    with pytest.raises(ValueError, match=r"measured from 2 to 4.*extrapolation"):
         rc.run(surrogate, others - 3)
     assert np.isnan(jax.jit(rc.run)(surrogate, others - 3)).all()
 

@@ -64,7 +64,9 @@ def _pose(states: Array, inputs: Array, degree: int, start: int) -> tuple:
 
 
 @eqx.filter_jit
-def _regress(problem: _Problem, chosen: tuple, used: Array, stop: Array) -> tuple[Array, Array]:
+def _regress(
+    problem: _Problem, chosen: tuple, used: np.ndarray, stop: np.ndarray
+) -> tuple[Array, Array]:
     """The `used` terms' coefficients from the rows before `stop`, and the residual on all rows.
 
     Normal equations are sound here, unlike for states, and so are float32 products: the terms are

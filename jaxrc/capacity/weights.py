@@ -150,7 +150,7 @@ def _task_weights(task: Task, lags: Mapping[int, int]) -> TaskWeights:
             "training steps can determine: give it more steps, or pass smaller lags"
         )
     amplitudes = _amplitudes(task, terms)
-    if not np.isfinite(amplitudes).all():
+    if not np.isfinite(np.asarray(amplitudes)).all():
         raise ValueError("task weights are undefined: a target is constant on the training split")
     inputs = np.asarray(task.inputs)[: task.rows("train").stop]
     found = autocorrelation(inputs, max(terms.reach, 1) + 1)[1:].ravel()

@@ -71,7 +71,7 @@ def capacity(
             raise ValueError(
                 str(error).replace("rc.linear_memory", "linear memory (--memory-only)")
             ) from None
-        curve = measured.memory if 1 in cutoffs else np.zeros(0)
+        curve = measured.memory if 1 in cutoffs else measured.values[:0]
         result |= output.capacity_fields(measured)
         lines += output.capacity_lines(measured)
     first = " ".join(f"{value:.4f}" for value in np.asarray(curve)[:10].ravel())

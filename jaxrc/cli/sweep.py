@@ -22,7 +22,7 @@ def _axis(name: str, text: str) -> Any:
         start, stop, count = text.removesuffix(":log").split(":")
         if int(count) > MOST_POINTS:
             raise OverflowError(f"{int(count):,} points are past the limit of {MOST_POINTS:,}")
-        spaced = np.geomspace if text.endswith(":log") else np.linspace
+        spaced: Any = np.geomspace if text.endswith(":log") else np.linspace
         return spaced(float(start), float(stop), int(count))
     except ValueError:
         raise ValueError(f"an axis is {_FORM}, got '{name}={text}'") from None
@@ -57,7 +57,7 @@ def sweep(
         lambda r: rc.evaluate(r, problem, ridge), system, grid, store=store, progress=not as_json
     )
 
-    table = scores[["train", "validation", "test"]].to_dataframe(list(grid)).reset_index()
+    table = scores[["train", "validation", "test"]].to_dataframe(dim_order=list(grid)).reset_index()
     if table["validation"].isna().all():
         raise ValueError("every point diverged")
     best = table.loc[[table["validation"].idxmin()]].to_dict("records")[0]

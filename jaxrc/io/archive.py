@@ -1,4 +1,4 @@
-"""`save` and `load`: a zip of one JSON description and NumPy arrays. docs/files.md has the format."""
+"""`save` and `load`: a zip of a JSON description and NumPy arrays, as docs/files.md sets out."""
 
 import dataclasses
 import json

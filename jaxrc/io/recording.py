@@ -13,7 +13,7 @@ from jaxrc.numerics.arrays import unknown
 
 _UNIT = re.compile(r"\s*[\[(][^\])]*[\])]$")
 _TIME = re.compile(
-    r"(.*/)?(t|time|times|timestamp|zeit|index|step|sample|elapsed)([ _](s|ms|us|ns|sec|stamp|time))?",
+    r"(.*/)?(t|times?|timestamp|zeit|index|step|sample|elapsed)([ _]([mun]?s|sec|stamp|time))?",
     re.I,
 )
 
@@ -87,8 +87,9 @@ class _File:
         return self
 
     def match(self, patterns: str) -> list[str]:
-        """The columns that comma-separated names, numbers or wildcards pick, in the file's order."""
-        names, found = list(self.columns), set()
+        """The columns that a list of names, numbers or wildcards picks, in the file's order."""
+        names = list(self.columns)
+        found: set[str] = set()
         for pattern in [patterns] if patterns in names else map(str.strip, patterns.split(",")):
             if pattern.startswith("!") and pattern not in names:
                 found = (found or set(names)) - set(self.match(pattern[1:]))
@@ -144,7 +145,7 @@ class _File:
 
     def matrix(self, names: list[str]) -> np.ndarray:
         """The columns side by side, all finite."""
-        found = []
+        found: list[np.ndarray] = []
         for name in names:
             values = self.columns[name]
             if isinstance(values, str):
@@ -201,7 +202,8 @@ def read_recording(
     """Read states and their input from CSV, TSV, spaced text, NPY, NPZ, MAT or HDF5.
 
     Columns are picked by name (with or without a unit), by number from 0, by the path of an
-    array, or by wildcards; commas join several, and ! leaves some out. Time columns and empty ones are never states.
+    array, or by wildcards; commas join several, and ! leaves some out.
+    Time columns and empty ones are never states.
 
     Args:
         input: The input's column. It may be left out if `input_file` has only one.
@@ -224,7 +226,8 @@ def read_recording(
     unequal = [name for name in names if length[name] != len(inputs)]
     if unequal and (states is not None or len(unequal) == len(names)):
         raise ValueError(
-            f"the input has {len(inputs)} steps, but {unequal[0]!r} in {file.path} has {length[unequal[0]]}"
+            f"the input has {len(inputs)} steps, but {unequal[0]!r} in {file.path} has "
+            f"{length[unequal[0]]}"
         )
     if unequal:
         file.notes.append(f"left out as of another length: {_listed(unequal)}")

@@ -206,8 +206,10 @@ def _solve_jvp(field: Field, block: int, primals: tuple, tangents: tuple) -> tup
     def linearised(point: tuple, transform: Callable) -> tuple[Callable, Callable]:
         before, after, taps, drive = point
         return (
-            transform(lambda *x: _step(field, stepper, *x, drive), before, taps)[1],
-            transform(lambda *x: _record(field, stepper, *x, drive), before, after, taps)[1],
+            transform(lambda x, t: _step(field, stepper, x, t, drive), before, taps)[1],
+            transform(lambda x, y, t: _record(field, stepper, x, y, t, drive), before, after, taps)[
+                1
+            ],
         )
 
     def forward_block(change: State, window: History, inputs: tuple) -> tuple:

@@ -8,7 +8,7 @@ from jaxtyping import Array
 
 
 def phi(order: int, z: Array, exponential: Array) -> Array:
-    """φₖ(z) = Σ zⁿ/(n + k)!, given e^z. Near zero the closed form cancels, so the series is used."""
+    """φₖ(z) = Σ zⁿ/(n + k)!, given e^z. Near zero the closed form cancels, so it is summed."""
     square = (z * z.conj()).real
     near = square < (100 * jnp.finfo(square.dtype).eps) ** 0.4
     small = jnp.where(near, z, 0)

@@ -19,7 +19,7 @@ def read_shifted(
     steps: int,
     stride: int = 1,
 ) -> Float[Array, "rows columns"]:
-    """Column n at the rows start + offsets[n] + range(0, steps, stride), or NaN if that is out of reach.
+    """Column n at the rows start + offsets[n] + range(0, steps, stride), or NaN out of reach.
 
     The interpolant is a cubic Hermite spline, so its derivative is continuous. Its slopes are
     backward differences, so that it reads nothing after the next whole step.

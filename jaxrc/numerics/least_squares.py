@@ -33,12 +33,12 @@ class Factor(NamedTuple):
     blocks: tuple[Float[Array, "rows columns+1"], ...]
 
     @property
-    def count(self) -> Scalar:
+    def rows(self) -> Scalar:
         return self.sums[0]
 
     @property
     def mean(self) -> Float[Array, " columns"]:
-        return self.origin + self.sums[1:] / self.count
+        return self.origin + self.sums[1:] / self.rows
 
 
 def factorise(
@@ -76,7 +76,7 @@ def as_ridge(ridge: Any) -> tuple[Scalar, bool]:
 def _regularised(factor: Factor, features: int, ridge: Scalar) -> Float[Array, "features columns"]:
     """The features' rows of the centred factor, once the ridge's rows are absorbed."""
     top = factor.triangle[1 : features + 1, 1:]
-    penalty = jnp.sqrt(lax.stop_gradient(ridge)) * jnp.eye(*top.shape, dtype=top.dtype)
+    penalty = jnp.sqrt(lax.stop_gradient(ridge)) * jnp.eye(features, top.shape[1], dtype=top.dtype)
     return absorb_rows(top, penalty)
 
 
@@ -86,7 +86,7 @@ def _pseudo_inverse(factor: Factor, triangle: Array) -> tuple[Array, Array]:
     Rounding error is proportional to each feature's magnitude, offset included, so features are
     measured against that. The rank then does not depend on their units.
     """
-    count, mean = lax.stop_gradient((factor.count, factor.mean[: len(triangle)]))
+    count, mean = lax.stop_gradient((factor.rows, factor.mean[: len(triangle)]))
     largest = jnp.maximum(jnp.abs(triangle).max(axis=0), jnp.abs(mean))
     largest = jnp.where(largest > 0, largest, 1)
     magnitude = jnp.sqrt(((triangle / largest) ** 2).sum(axis=0) + count * (mean / largest) ** 2)
@@ -105,7 +105,7 @@ def _descent(factor: Factor, ridge: Scalar, weights: Array, targets: bool = True
     """Xᵀ(Y − Xw) − ridge·w on the centred rows: zero at the solution."""
     n, total = len(weights), -ridge * weights
     for block in factor.blocks:
-        centred = block[:, 1:] - block[:, :1] * factor.sums[1:] / factor.count
+        centred = block[:, 1:] - block[:, :1] * factor.sums[1:] / factor.rows
         residual = targets * centred[:, n:] - matmul(centred[:, :n], weights)
         total += matmul(centred[:, :n].T, residual)
     return total

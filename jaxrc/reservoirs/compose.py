@@ -134,7 +134,7 @@ class Shifted(_Composite, Shifting):
         shifts: One for each feature, in steps. They may be fractional; positive looks ahead.
     """
 
-    reservoir: Reservoir
+    reservoir: Reservoir  # type: ignore[misc]  # The inherited sizes are keyword-only.
     shifts: Float[Array, " features"] = parameter(ndim=1, kw_only=False)
 
     @property

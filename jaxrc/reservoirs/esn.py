@@ -72,13 +72,16 @@ class ESN(Reservoir):
             sources = np.argsort(matrix == 0, axis=1, kind="stable")[:, :links]
             matrix = np.take_along_axis(matrix, sources, axis=1)
         radius = float(spectral_radius(matrix, sources)) or 1.0
-        return cls(
-            weights=matrix / radius,
-            sources=sources,
-            input_weights=columns(as_floats("input_weights", input_weights)),
-            bias=as_floats("bias", bias).ravel() * np.ones(len(matrix)),
-            **{"spectral_radius": radius, "input_scaling": 1.0, "bias_scaling": 1.0} | options,
-        )
+        given: dict[str, Any] = {
+            "weights": matrix / radius,
+            "sources": sources,
+            "input_weights": columns(as_floats("input_weights", input_weights)),
+            "bias": as_floats("bias", bias).ravel() * np.ones(len(matrix)),
+            "spectral_radius": radius,
+            "input_scaling": 1.0,
+            "bias_scaling": 1.0,
+        }
+        return cls(**given | options)
 
     def _complete(self) -> dict[str, Any]:
         if self.activation not in _ACTIVATIONS:
@@ -107,7 +110,7 @@ class ESN(Reservoir):
         wiring = (nodes, nodes if sources is None else sources.shape[-1])
         for name, value, shape in (
             ("weights", weights, wiring),
-            ("sources", sources, wiring[-np.ndim(sources) :]),
+            ("sources", sources, wiring[-getattr(sources, "ndim", 2) :]),
             ("bias", bias, (nodes,)),
             ("input_weights", feeds, (nodes, self.channels or channels)),
         ):
@@ -139,7 +142,7 @@ class ESN(Reservoir):
         )
 
     def matrices(self, channels: int = 1) -> tuple[Array, Array, Array]:
-        """The dense recurrent matrix, the input matrix and the bias, with their scalings applied."""
+        """The dense recurrent matrix, the input matrix and the bias, with their scalings."""
         recurrent = self.spectral_radius * densified(self.weights, self.sources)
         return recurrent, self._feeds(channels), self.bias_scaling * self.bias
 

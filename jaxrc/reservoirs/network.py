@@ -127,7 +127,8 @@ class Network(Reservoir):
         matrix = np.asarray(self.adjacency, float)
         precision = np.finfo(self.adjacency.dtype).eps
         if np.abs(matrix - matrix.T).max() <= 10 * precision * np.abs(matrix).max():
-            return np.linalg.eigh(matrix)
+            values, vectors = np.linalg.eigh(matrix)
+            return values, vectors
         values, vectors = np.linalg.eig(matrix)
         if not (condition := np.linalg.cond(vectors)) < 0.5 / math.sqrt(precision):
             raise ValueError(
@@ -137,11 +138,11 @@ class Network(Reservoir):
         return values, vectors
 
     def modal(self) -> Modal:
-        """The same system as uncoupled modes (Eqs. 7 and 8). Complex ones come in conjugate pairs."""
+        """The same system as uncoupled modes (Eqs. 7 and 8). Complex ones come in pairs."""
         values, vectors = self._eigen()
         gains = matmul(jnp.asarray(np.linalg.inv(vectors)), self.weights)
         shared = {name: getattr(self, name) for name in ("alpha", "epsilon", "dt", "discrete")}
-        return Modal(values, gains=gains, **shared)
+        return Modal(eigenvalues=jnp.asarray(values), gains=gains, **shared)
 
     @property
     def basis(self) -> Square:

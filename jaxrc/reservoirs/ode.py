@@ -20,7 +20,7 @@ class ODEReservoir(Reservoir):
 
     Args:
         dt: The time for which each input is held.
-        tolerance: The solver's relative and absolute tolerance.
+        tolerance: The solver's relative and absolute tolerance, as far as the precision allows.
         max_steps: The most solver steps for one input. A run that needs more is NaN.
     """
 
@@ -39,6 +39,8 @@ class ODEReservoir(Reservoir):
     def advance(self, state: PyTree, inputs: Inputs) -> tuple[PyTree, Features]:
         import diffrax  # Slow to import, and no other reservoir needs it.
 
+        tolerance = max(self.tolerance, 8 * float(jnp.finfo(self.dt.dtype).eps))
+
         def step(state: PyTree, drive: Array) -> tuple[PyTree, Array]:
             solution = diffrax.diffeqsolve(
                 diffrax.ODETerm(lambda _, x, args: args[0].field(x, args[1])),
@@ -48,7 +50,7 @@ class ODEReservoir(Reservoir):
                 dt0=self.dt,
                 y0=state,
                 args=(self, drive),
-                stepsize_controller=diffrax.PIDController(self.tolerance, self.tolerance),
+                stepsize_controller=diffrax.PIDController(tolerance, tolerance),
                 max_steps=self.max_steps,
                 adjoint=diffrax.RecursiveCheckpointAdjoint(checkpoints=16),
                 throw=False,

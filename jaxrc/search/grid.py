@@ -62,7 +62,7 @@ class Grid:
             )
         return values
 
-    def positions(self, name: str, points: np.ndarray) -> np.ndarray:
+    def positions(self, name: str, points: Any) -> Any:
         """Where some points lie along the dimension of `name`."""
         return np.unravel_index(points, self.shape)[list(self.sizes).index(self.dimension[name])]
 
@@ -125,7 +125,8 @@ class Table:
             extra = np.maximum(np.subtract(rows.shape, column.shape), 0)
             if extra.any():
                 column = np.pad(column, [(0, n) for n in extra], constant_values=np.nan)
-            column[(points, *map(slice, rows.shape[1:]))] = rows
+            place: Any = (points, *map(slice, rows.shape[1:]))
+            column[place] = rows
             self.columns[name] = column
         self.done[points] = True
 

@@ -127,7 +127,7 @@ def minimise(
             if follow:
                 here = np.asarray(Descent.position(search.state))[0]
                 wider = space.serving([space.realised(here)])
-                if jax.tree.structure(wider) != jax.tree.structure(space):
+                if len({jax.tree.structure(wider), jax.tree.structure(space)}) > 1:
                     space, program = wider, None
 
     points, losses = map(np.asarray, search.best)
@@ -141,7 +141,8 @@ def minimise(
     history = np.where(np.isinf(history), np.nan, history).T
     return Optimum(
         space.realised(points[losses.argmin()]),
-        *jax.device_put((losses.min(), history if starts > 1 else history[0])),
+        jax.device_put(losses.min()),
+        jax.device_put(history if starts > 1 else history[0]),
         interrupted=history.shape[1] < steps,
     )
 

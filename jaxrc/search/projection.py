@@ -91,7 +91,7 @@ class Projection(Method):
         kinds = len(grid)
 
         def features(*rows: Array) -> Array:
-            modal: Modal = space.at(jnp.concatenate(rows))  # type: ignore[assignment]
+            modal = space.at(jnp.concatenate(rows))
             return self._read(modal, self._path(modal))
 
         values, push = jax.linearize(features, *grid)
@@ -126,41 +126,32 @@ class Projection(Method):
         return lax.scan(step, (empty, jnp.array(1e-2)), length=_NEWTON_STEPS)[0][0].grid
 
     def _candidates(
-        self, space: Space, grid: Grid, key: PRNGKeyArray
+        self, space: Space, modes: int, key: PRNGKeyArray
     ) -> tuple[Array, Array, Array]:
-        """Random modes: their coordinates, their columns, and the mode that each is a variant of."""
-        names, modes = [name for name, _ in space.shapes], grid.shape[1]
-        keys = jax.random.split(key, 3)
-        owners = jnp.resize(jax.random.permutation(keys[0], modes), _CANDIDATE_MODES)
-        draws = uniform(
-            keys[1], (_CANDIDATE_SHIFTS if "shifts" in names else 1, len(names), len(owners))
-        )
-        draws = jnp.stack(
-            [
-                draws[:, k] if n == "shifts" else draws[:1, k] + 0 * draws[:, k]
-                for k, n in enumerate(names)
-            ],
-            1,
-        )
+        """Random modes: their coordinates, their columns, and the modes that they are variants of.
+
+        Each is simulated once and read at many shifts.
+        """
+        names, keys = [name for name, _ in space.shapes], jax.random.split(key, 3)
+        owners = jnp.resize(jax.random.permutation(keys[0], modes), (_CANDIDATE_MODES,))
+        draws = uniform(keys[1], (1, len(names), _CANDIDATE_MODES))
         if "eigenvalues" in names:  # Slow modes differ more from one another than fast ones.
-            k = names.index("eigenvalues")
-            draws = draws.at[:, k].set(1 - draws[:, k] ** 2)
+            draws = draws.at[:, names.index("eigenvalues")].apply(lambda x: 1 - x**2)
+        if "shifts" in names:
+            shifts = uniform(keys[2], (_CANDIDATE_SHIFTS, _CANDIDATE_MODES))
+            draws = draws.repeat(_CANDIDATE_SHIFTS, axis=0).at[:, names.index("shifts")].set(shifts)
 
-        def variant(draw: Array) -> Modal:
-            modal: Modal = space.reservoir  # type: ignore[assignment]
-            fixed = {n: v[owners] for n in PER_MODE if (v := getattr(modal, n)) is not None}
-            each = jax.vmap(
-                lambda row, n: {k: v[n] for k, v in space.values(jnp.repeat(row, modes)).items()}
-            )
-            return assign(modal, **fixed | each(draw.T, owners))
+        def as_owner(coordinates: Array, owner: Array) -> dict[str, Array]:
+            modal = space.at(jnp.repeat(coordinates, modes))
+            return {n: v[owner] for n in PER_MODE if (v := getattr(modal, n)) is not None}
 
-        path = self._path(variant(draws[0]))
-        values = lax.map(lambda draw: self._read(variant(draw), path).T, draws)
-        return (
-            jnp.hstack(list(draws)),
-            jnp.nan_to_num(jnp.concatenate(values)),
-            jnp.tile(owners, len(draws)),
-        )
+        def variants(draw: Array) -> Modal:
+            return assign(space.reservoir, **jax.vmap(as_owner)(draw.T, owners))
+
+        path = self._path(variants(draws[0]))
+        values = lax.map(lambda draw: self._read(variants(draw), path).T, draws)
+        pool = jnp.nan_to_num(values.reshape(-1, values.shape[-1]))
+        return draws.transpose(1, 0, 2).reshape(len(names), -1), pool, jnp.tile(owners, len(draws))
 
     def _exchange(self, space: Space, grid: Grid, key: PRNGKeyArray) -> Grid:
         """Replace modes by candidates, best exchange first, while that lowers the error.
@@ -168,14 +159,14 @@ class Projection(Method):
         The first few are made even if they raise it, since refined modes fit one another so well
         that no rough candidate could otherwise get in.
         """
-        modal: Modal = space.at(grid.ravel())  # type: ignore[assignment]
+        modal = space.at(grid.ravel())
         values, targets, modes = (
             self._read(modal, self._path(modal)).T,
             self._targets,
             grid.shape[1],
         )
         keys = jax.random.split(key, 3)
-        options, pool, owners = self._candidates(space, grid, keys[0])
+        options, pool, owners = self._candidates(space, modes, keys[0])
         victims = jax.random.permutation(keys[1], modes)
         forcing = jax.random.randint(keys[2], (), 1, 5) * max(1, modes // 40)
         penalty = self._penalty(values @ values.T)

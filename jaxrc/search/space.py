@@ -47,7 +47,7 @@ class Interval:
 class Space(eqx.Module):
     """The reservoirs that differ from `reservoir` in the free parameters alone."""
 
-    reservoir: Reservoir
+    reservoir: Any
     low: Point
     high: Point
     log: Array
@@ -87,7 +87,7 @@ class Space(eqx.Module):
         flat += jax.lax.stop_gradient(jnp.clip(flat, self.low, self.high) - flat)
         return self._by_name(flat)
 
-    def at(self, point: Point) -> Reservoir:
+    def at(self, point: Point) -> Any:
         """The reservoir at `point`, with the sizes of this space."""
         return with_leaves(self.reservoir, self.values(point))
 

@@ -87,7 +87,7 @@ class _Structure:
     def batches(
         self, size: int | None, workers: int, done: np.ndarray
     ) -> Iterator[tuple[np.ndarray, Rows]]:
-        """The points and the values of each unfinished batch. The last is filled up with repeats."""
+        """The points and the values of each unfinished batch. Repeats fill up the last."""
 
         def first(count: int) -> Rows:
             return self.values(np.resize(self.points, count))

@@ -42,10 +42,10 @@ def splits(
     return lengths, sum(lengths.values()), slice(start, start + lengths["train"])
 
 
-def nudged(start: ArrayLike, key: PRNGKeyArray | None) -> np.ndarray:
+def nudged(start: float | list[float], key: PRNGKeyArray | None) -> np.ndarray:
     """An initial condition, moved a little if there is a key."""
-    start = np.asarray(start)
-    return start if key is None else start + generator(key).uniform(-0.1, 0.1, start.shape)
+    point = np.asarray(start)
+    return point if key is None else point + generator(key).uniform(-0.1, 0.1, point.shape)
 
 
 def narma10_series(inputs: ArrayLike) -> Float[np.ndarray, " time"]:
@@ -81,7 +81,7 @@ def _bounded_narma10(
         redrawn += 1
         if redrawn > 10 + steps // 500:
             raise ValueError("NARMA10 keeps diverging with these inputs: keep them within [0, 0.5]")
-        end = start + wild[0] + 1
+        end = start + int(wild[0]) + 1
         start = max(end - 50, 0)
         inputs[start:end] = draw(end - start)
     return inputs[:steps], series[:steps]

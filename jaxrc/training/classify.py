@@ -22,7 +22,9 @@ _BATCH = 16
 
 
 @eqx.filter_jit
-def _pool_batch(reservoir: Reservoir, batch: Array, lengths: Array, pooling: str) -> Array:
+def _pool_batch(
+    reservoir: Reservoir, batch: np.ndarray, lengths: np.ndarray, pooling: str
+) -> Array:
     def pool(inputs: Array, length: Array) -> Array:
         features = aligned(reservoir, inputs)
         if pooling == "last":

@@ -54,14 +54,14 @@ def features_for(reservoir: Reservoir, task: Task, inputs: Any) -> tuple[Reservo
 
 
 @eqx.filter_jit
-def _absorb(factor: Factor | None, features: Features, targets: Array, span: Array) -> Factor:
+def _absorb(factor: Factor | None, features: Features, targets: Array, span: np.ndarray) -> Factor:
     step = jnp.arange(len(features))
     rows = jnp.concatenate([features, columns(targets)], axis=1)
     return factorise(rows, factor, (step >= span[0]) & (step < span[1]))
 
 
 def absorb(
-    factor: Factor | None, features: Features, targets: Array, span: Int[np.ndarray, " 2"]
+    factor: Factor | None, features: Features, targets: Any, span: Int[np.ndarray, " 2"]
 ) -> Factor:
     """Add the rows from `span[0]` up to `span[1]` to a factor."""
     factor = _absorb(factor, features, targets, span)
