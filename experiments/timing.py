@@ -65,7 +65,8 @@ def _library():
 
 def baseline(r, inputs, step):
     """The states of a Stuart-Landau reservoir by the C++ loop."""
-    names = ["pump", "input_gain", "frequency", "nonlinearity", "shear", "feedback", "phase", "delay", "clock"]
+    names = ["pump", "input_gain", "frequency", "nonlinearity", "shear"]
+    names += ["feedback", "phase", "delay", "clock"]
     parameters = np.array([*(getattr(r, name) for name in names), r.rest()[0]], float)
     mask, inputs = np.array(r.mask, float), np.array(inputs, float)
     states, substeps = np.empty((len(inputs), r.nodes)), round(float(r.clock) / r.nodes / step)

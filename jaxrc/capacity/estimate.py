@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
-from scipy.special import chdtri
 
 from jaxrc.capacity.correlate import correlate
 from jaxrc.capacity.recording import (
@@ -60,6 +59,8 @@ def project(
 
 def chance(whitened: Whitened) -> Scalar:
     """Twice the capacity that an unrelated term exceeds once in a thousand."""
+    from scipy.special import chdtri  # Slow to import.
+
     rows, nodes = whitened.columns.shape
     quantiles = jnp.asarray(chdtri(np.arange(nodes + 1).clip(1), 1e-3))
     return 2 * quantiles[whitened.rank] / rows

@@ -11,7 +11,6 @@ import numpy as np
 from jax import lax
 from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, ArrayLike, Float
-from scipy.special import chdtri
 
 from jaxrc.capacity.correlate import correlate
 from jaxrc.capacity.recording import as_recording, require_independent, whiten
@@ -115,6 +114,8 @@ def _select(problem: _Problem, candidates: Terms) -> tuple[np.ndarray, np.ndarra
     Strong terms hide weak ones behind their sampling error, so a second round looks again in what
     the first left. Strength is capacity, not variance: a readout uses faint directions too.
     """
+    from scipy.special import chdtri  # Slow to import.
+
     count = min(_MOST_CHOSEN, len(candidates), max(problem.split // 10, 1))
     residual, held = problem.white, np.zeros(len(candidates))
     for _ in range(2):

@@ -1,5 +1,6 @@
 """`jaxrc capacity`."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -57,6 +58,8 @@ def capacity(
     result = {"steps": steps, "nodes": nodes, "states": data.names, "notes": data.notes}
     lines = [("states", f"{nodes} columns of {steps} steps, {data.names[0]} to {data.names[-1]}")]
     lines += [("note", note) for note in data.notes]
+    if data.states.size > 10**7:
+        print(f"measuring {steps:,} steps...", file=sys.stderr)
     if memory_only:
         measured, curve = (
             None,

@@ -160,18 +160,19 @@ def _zeros(tree: PyTree) -> PyTree:
     return tree_map(jnp.zeros_like, tree)
 
 
-def _linear_recurrence(apply: Callable[[State], State], forcing: State, state: State) -> State:
-    """Solve x[n] = apply(x[n - 1])[n] + forcing[n], where `apply` is linear and elementwise."""
-    components = range(len(state))
-    matrix = [
-        apply(tuple(jnp.full_like(forcing[i], i == j) for i in components)) for j in components
-    ]
+def _matrix(apply: Callable[[State], State], like: State) -> list[State]:
+    """The columns, at each step, of a function that is linear and elementwise over time."""
+    components = range(len(like))
+    return [apply(tuple(jnp.full_like(like[i], i == j) for i in components)) for j in components]
 
-    def step(x: State, row: tuple) -> State:
-        matrix, forcing = row
-        return tuple(sum((matrix[j][i] * x[j] for j in components), forcing[i]) for i in components)
 
-    return _serial(step, state, (matrix, forcing))
+def _affine(x: State, row: tuple[list[State], State]) -> State:
+    """matrix·x + forcing."""
+    matrix, forcing = row
+    return tuple(
+        sum((column[i] * part for column, part in zip(matrix, x, strict=True)), start)
+        for i, start in enumerate(forcing)
+    )
 
 
 @_solve.defjvp
@@ -217,7 +218,8 @@ def _solve_jvp(field: Field, block: int, primals: tuple, tangents: tuple) -> tup
         step, record = linearised(point, jax.linearize)
         taps = _taps(stepper, window)
         forcing = _add(step(_zeros(state_source), taps), state_source)
-        changes = _linear_recurrence(lambda x: step(x, _zeros(taps)), forcing, change)
+        matrix = _matrix(lambda x: step(x, _zeros(taps)), forcing)
+        changes = _serial(_affine, change, (matrix, forcing))
         return (
             changes,
             _add(record(preceding(change, changes), changes, taps), line_source),
@@ -234,7 +236,8 @@ def _solve_jvp(field: Field, block: int, primals: tuple, tangents: tuple) -> tup
         line = _add(History(middle, _add(start, end)), line_source)
         before, after, taps = record(line)
         after = _add(after, state_source)
-        carries = _linear_recurrence(lambda x: step(x)[0], _add(step(after)[0], before), carried)
+        matrix = _matrix(lambda x: step(x)[0], after)
+        carries = _serial(_affine, carried, (matrix, _affine(after, (matrix, before))))
         states = _add(preceding(carried, carries), after)
         return carries, _add(step(states)[1], taps), (states, line)
 

@@ -19,7 +19,7 @@ def absorb_rows(
 ) -> Float[Array, "pivots columns"]:
     """The first rows of R in [triangle; rows] = QR, where `triangle` is upper triangular."""
     pivots, columns = triangle.shape
-    if columns <= 3 * _PANEL // 2:
+    if columns <= 2 * _PANEL:
         return jnp.linalg.qr(jnp.concatenate([triangle, rows]), mode="r")[:pivots]
     panel, strips = max(_PANEL, -(-pivots // _MOST_PANELS)), []
     for start in range(0, pivots, panel):

@@ -196,8 +196,11 @@ class DelayReservoir(Reservoir):
 
     def advance(self, state: DelayState, inputs: Inputs) -> tuple[DelayState, Features]:
         steps = self._slots * self.substeps
-        # Chunks fit the cache, and a gradient keeps only the states between them.
-        chunks = in_chunks(inputs, max(2 * self.history_cycles, 2**13 // steps))
+        # Chunks fit the cache, and a gradient keeps only the states between them. Both
+        # grow with the root of a long run's length.
+        chunks = in_chunks(
+            inputs, max(2 * self.history_cycles, 2**13 // steps, math.isqrt(len(inputs)) // 6)
+        )
         counts = jnp.minimum(
             len(inputs) - chunks.shape[1] * jnp.arange(len(chunks)), chunks.shape[1]
         )

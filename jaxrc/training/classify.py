@@ -25,7 +25,7 @@ _BATCH = 16
 def _pool_batch(
     reservoir: Reservoir, batch: np.ndarray, lengths: np.ndarray, pooling: str
 ) -> Array:
-    def pool(inputs: Array, length: Array) -> Array:
+    def pool(inputs: Any, length: Any) -> Array:
         features = aligned(reservoir, inputs)
         if pooling == "last":
             return features[length - 1]
