@@ -40,15 +40,15 @@ def main():
     kernel = jax.jit(
         jax.vmap(lambda delay: rc.evaluate(rc.replace(reservoir, delay=delay), task).test)
     )
-    delays = np.linspace(100, 990, 256).round()
+    delays = np.linspace(100, 990, 512).round()
     by_hand = min(
         cold_and_warm(
             lambda n=size: on_all_cores(lambda d: np.asarray(kernel(d)), delays.reshape(-1, n)), 1
         )[1]
         for size in (8, 16)
     )
-    swept = cold_and_warm(lambda: sweep(task, 256), 1)[1]
-    show("256 delays", sweep=swept, by_hand=by_hand, share_of_throughput=by_hand / swept)
+    swept = cold_and_warm(lambda: sweep(task, 512), 1)[1]
+    show("512 delays", sweep=swept, by_hand=by_hand, share_of_throughput=by_hand / swept)
     show("peak GB", **{f"at_{n}_points": isolated(short_sweep, n)[1] for n in (100, 10_000)})
 
 

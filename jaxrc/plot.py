@@ -58,12 +58,11 @@ def capacity(result: Any, *, ax: Axes | None = None) -> Axes:
     (axis,), names = result.dims, sorted(names, key=int)
     ax = _axes(ax, xlabel=axis, ylabel="capacity")
     result = result.sortby(axis) if axis in result.coords else result
-    labels, colours = [f"degree {n}" for n in names], [f"C{int(n) - 1}" for n in names]
-    ax.stackplot(result[axis], *(result[name] for name in names), labels=labels, colors=colours)
-    ax.margins(x=0, y=0.2)
-    ax.legend(
-        ncols=len(names), loc="upper center", frameon=False, fontsize="small", columnspacing=1
-    )
+    colours = [f"C{int(name) - 1}" for name in names]
+    ax.stackplot(result[axis], *(result[name] for name in names), labels=names, colors=colours)
+    ax.margins(x=0, y=0.35)
+    compact: dict[str, Any] = {"handlelength": 1, "columnspacing": 1, "frameon": False}
+    ax.legend(title="degree", ncols=len(names), loc="upper center", fontsize="small", **compact)
     return ax
 
 

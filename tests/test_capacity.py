@@ -164,3 +164,10 @@ def test_kernel_and_generalisation_rank_of_a_shift_register():
 def test_bad_requests_are_named(arguments, message):
     with pytest.raises((ValueError, TypeError), match=message):
         rc.ipc(*arguments)
+
+
+def test_float32_keeps_what_rides_on_a_large_offset():
+    with jax.enable_x64(False):
+        assert_allclose(rc.ipc(1e7 + register(INPUTS, 3), INPUTS, LAGS).total, 3, atol=1e-3)
+        task = rc.tasks.from_series(2e8 + INPUTS)
+        assert_allclose(task.original(task.targets) - 2e8, INPUTS[1:], atol=1e-6)

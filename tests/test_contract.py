@@ -115,6 +115,14 @@ def test_each_parameter_matters_has_its_gradient_and_needs_no_compilation(reserv
         assert_allclose(found, slope, rtol=2e-4, atol=1e-7, err_msg=path)
 
 
+@pytest.mark.parametrize("name", ["modal", "composite"])
+def test_it_can_be_scored_under_jit(name):
+    reservoir = build(name)
+    task = rc.Task(INPUTS, INPUTS**2, test=8, lookahead=2)
+    scores = jax.jit(lambda ridge: rc.evaluate(reservoir, task, ridge))(1e-2)
+    assert_allclose(scores.test, rc.evaluate(reservoir, task, 1e-2).test)
+
+
 def test_float32_is_close_and_draws_the_same(reservoir, request):
     with jax.enable_x64(False):
         single = rc.run(RESERVOIRS[request.node.callspec.id](), INPUTS)

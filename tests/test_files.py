@@ -140,3 +140,11 @@ def test_a_trace_is_cut_into_virtual_nodes():
         trace, nodes=5, clock=53e-9, sample_interval=1e-9, start=7e-9, window=(0.2, 0.8)
     )
     assert_allclose(nodes, levels)
+
+
+def test_gaps_and_numbered_headers_are_not_passed_over_in_silence(tmp_path):
+    notes = rc.read_recording(written(tmp_path, TEXTS["empty rows"]), "u").notes
+    assert notes[0].endswith("lines 6")
+    with pytest.raises(ValueError, match="line 4"):
+        rc.read_series(written(tmp_path, 'x\n1.5\n0.5\n""\n2.5\n0.1\n'))
+    assert_clean(rc.read_recording(written(tmp_path, "7,8,9,12\n" + BODY), "8"))

@@ -104,3 +104,10 @@ def test_noise_explains_nothing(rng):
     surrogate = rc.identify(rng.normal(size=(8000, 3)), INPUTS, {1: 20})
     assert abs(surrogate.explained) < 0.02
     assert_allclose(rc.run(surrogate, INPUTS).std(axis=0), 1, atol=0.05)
+
+
+def test_a_traced_prediction_logs_its_caveat(caplog):
+    smooth = np.convolve(INPUTS, np.ones(4) / 4, "same")
+    task = rc.Task(smooth, np.roll(smooth, 1), lags={1: 2})
+    jax.jit(lambda capacity: rc.predict_nmse(capacity, task))(rc.ipc(PAST, INPUTS, {1: 2}))
+    assert "unreliable: its input has an autocorrelation" in caplog.text

@@ -4,6 +4,7 @@ import sys
 import zipfile
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -70,3 +71,9 @@ def test_truncated_newer_and_foreign_files_are_refused(tmp_path):
                 np.save(stream, np.array([None]))
         with pytest.raises(ValueError, match=message):
             rc.load(path)
+
+
+def test_numpy_arrays_come_back_exactly(tmp_path):
+    with jax.enable_x64(False):
+        rc.save(tmp_path / "r", [np.array([1_700_000_000_000]), np.array([1e9 + 0.25])])
+        assert [x.item() for x in rc.load(tmp_path / "r")] == [1_700_000_000_000, 1e9 + 0.25]

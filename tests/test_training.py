@@ -176,3 +176,11 @@ def test_classification_of_sequences_of_unequal_length(rng, pooling):
     states = rc.run(ESN, waves[0])
     pooled = states.mean(axis=0) if pooling == "mean" else states[-1]
     assert_allclose(classifier.scores(waves[:1])[0], classifier.model.read(pooled), atol=1e-8)
+
+
+def test_the_horizon_is_found_through_noise_and_never_assumed(rng):
+    wave = np.sin(0.3 * np.arange(500))
+    assert rc.Task(wave[:-5] + 0.01 * rng.normal(size=495), wave[5:]).horizon == 5
+    assert rc.Trainer(ESN).update(wave[:100], wave[2:102]).fit().horizon == 2
+    with pytest.raises(ValueError, match="not found among the later inputs"):
+        rc.fit(ESN, small_narma()).forecast(wave, 3)

@@ -14,6 +14,7 @@ from jaxrc.capacity.correlate import correlate
 from jaxrc.capacity.recording import (
     Whitened,
     as_recording,
+    centred,
     require_independent,
     shrinkage,
     whiten,
@@ -145,7 +146,7 @@ def ipc(
         raise unknown("threshold", threshold, ("chi2", "shuffle"))
     rule = threshold if isinstance(threshold, str) else as_floats("threshold", threshold)
     penalty = None if isinstance(ridge, int | float) and ridge == 0 else as_ridge(ridge)[0]
-    matrix, series, start = as_recording(states, inputs, washout, reach)
+    matrix, series, start = as_recording(centred(states), inputs, washout, reach)
     terms = Terms(cutoffs, series.size // len(series))
     require_independent(series, reach)
     return _measure(matrix, series, terms, start, penalty, rule, basis)
@@ -202,5 +203,5 @@ def linear_memory(
     best read beside the input's squared `autocorrelation`, and its sum is no capacity.
     """
     lags = as_count("lags", lags, 1)
-    matrix, series, start = as_recording(states, inputs, washout, lags - 1)
+    matrix, series, start = as_recording(centred(states), inputs, washout, lags - 1)
     return _memory(matrix, series, Terms(((1, lags),), series.size // len(series)), start)

@@ -1,12 +1,13 @@
 """Task error from capacities: Eqs. S12 to S14 of Hülser et al."""
 
+import functools
+import logging
 from collections.abc import Mapping
 from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
 
 from jaxrc.capacity.result import Capacity
 from jaxrc.capacity.weights import TaskWeights, task_weights
@@ -32,7 +33,7 @@ class Prediction(np.float64):
         return f"Prediction({self:.4g}{f', unreliable: {self.caveat}' if self.caveat else ''})"
 
 
-def _annotated(value: Array, weights: TaskWeights) -> Prediction:
+def _annotated(value: Any, weights: TaskWeights) -> Prediction:
     prediction = Prediction(value)
     total = prediction.weight_sum = float((np.asarray(weights.amplitudes) ** 2).mean(axis=1).sum())
     strongest = prediction.autocorrelation = float(weights.autocorrelation)
@@ -43,6 +44,11 @@ def _annotated(value: Array, weights: TaskWeights) -> Prediction:
         faults.append(f"its input has an autocorrelation of {strongest:.2f} instead of 0")
     prediction.caveat = " and ".join(faults) or None
     return prediction
+
+
+@functools.cache
+def _warn_once(caveat: str) -> None:
+    logging.getLogger("jaxrc").warning("The predicted NMSE is unreliable: %s", caveat)
 
 
 def _positions(capacity: Capacity, weights: TaskWeights) -> np.ndarray:
@@ -82,7 +88,8 @@ def predict_nmse(
     """NMSE ≈ 1 − Σ cₙ·IPCₙ (Eq. S13), without running the reservoir on the task.
 
     It assumes that the task's input is i.i.d. and distributed like the measured one. The result
-    is a `Prediction`, whose `caveat` says where that fails; under jit, vmap or grad it is an array.
+    is a `Prediction`, whose `caveat` says where that fails; under jit, vmap or grad it is an array,
+    and the caveat is logged.
 
     Args:
         task: A task or its `task_weights`. A list or dictionary of them gives one of predictions.
@@ -102,4 +109,8 @@ def predict_nmse(
     weights = task if isinstance(task, TaskWeights) else task_weights(task)
     ridge = as_ridge(ridge)[0]
     value = _predict(capacity, weights, _positions(capacity, weights), ridge, cross_terms)
-    return value if is_traced(value) else _annotated(value, weights)
+    if not is_traced(value):
+        return _annotated(value, weights)
+    if not is_traced(weights) and (caveat := _annotated(0, weights).caveat):
+        _warn_once(caveat)
+    return value

@@ -8,7 +8,15 @@ from jax import lax
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from jaxrc.numerics.arrays import as_count, as_numbers, as_series, columns, is_traced, matmul
+from jaxrc.numerics.arrays import (
+    as_count,
+    as_numbers,
+    as_series,
+    columns,
+    float_type,
+    is_traced,
+    matmul,
+)
 from jaxrc.numerics.least_squares import factorise, whitener
 
 
@@ -25,6 +33,18 @@ def as_states(states: Any) -> Float[Array, "time nodes"]:
             states = values if missing.all() else np.where(missing, 0, values)
     states = as_series("states", states)
     return states if states.ndim == 2 else states[:, None]
+
+
+def centred(states: Any) -> Any:
+    """Host states less their last row, so that an offset does not use up float32's digits."""
+    if (
+        is_traced(states)
+        or float_type() == np.float64
+        or getattr(states, "dtype", None) == np.float32
+    ):
+        return states
+    values = as_numbers("states", states)
+    return values - np.nan_to_num(values[-1:], posinf=0, neginf=0) if values.ndim else values
 
 
 def as_recording(

@@ -65,7 +65,7 @@ def evaluate(
     """Score a reservoir on a task, measure its capacity, and predict the score from that."""
     output.check_figure(plot)
     name, problem = o.make_task(task, series, column, decimal, horizon, seed)
-    system = o.make_reservoir(reservoir, load, settings, seed, problem)
+    system = o.make_reservoir(reservoir, load, settings, seed, name, problem)
     channels = int(np.prod(problem.inputs.shape[1:]))
     inputs = np.asarray(probe(system, _WASHOUT + _STEPS, o.keys(seed)[2], channels))
     with progress_bar(3, "evaluate", not as_json) as bar:

@@ -82,7 +82,7 @@ def optimise(
         raise unknown("method", method, _METHODS)
     bounds = {name: _interval(name, text) for name, text in o.pairs("--free", _FORM, free).items()}
     name, problem = o.make_task(task, series, column, decimal, horizon, seed)
-    system = o.make_reservoir(reservoir, load, settings, seed, problem)
+    system = o.make_reservoir(reservoir, load, settings, seed, name, problem)
     before = rc.evaluate(system, problem, ridge)
     shared: dict[str, Any] = {"key": o.keys(seed)[2], "seconds": seconds, "progress": not as_json}
 

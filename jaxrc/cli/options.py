@@ -26,6 +26,7 @@ def _modal(key: PRNGKeyArray, nodes: int = 100, **options: Any) -> rc.Modal:
     return rc.Modal(uniform(key, (nodes,), -100, 0), **options)
 
 
+_MODAL_SETTINGS = {"hindmarsh-rose-observer": {"dt": 0.1, "epsilon": 20}}
 RESERVOIRS: dict[str, Callable[..., rc.Reservoir]] = {
     "stuart-landau": rc.StuartLandau,
     "mackey-glass": rc.MackeyGlass,
@@ -106,10 +107,15 @@ def make_task(
 
 
 def make_reservoir(
-    kind: str | None, load: Path | None, settings: list[str] | None, seed: int, task: rc.Task
+    kind: str | None,
+    load: Path | None,
+    settings: list[str] | None,
+    seed: int,
+    name: str,
+    task: rc.Task,
 ) -> rc.Reservoir:
     """The chosen or saved reservoir, with `--set` applied."""
-    values = {name: value_of(text) for name, text in pairs("--set", "NAME=VALUE", settings).items()}
+    values = {path: value_of(text) for path, text in pairs("--set", "NAME=VALUE", settings).items()}
     if load is not None:
         if kind is not None:
             raise ValueError("give --reservoir or --load, not both")
@@ -123,6 +129,7 @@ def make_reservoir(
     if kind not in RESERVOIRS:
         raise unknown("reservoir", kind, RESERVOIRS)
     if kind == "modal":
+        values = _MODAL_SETTINGS.get(name, {}) | values
         structure = {"nodes": as_count("nodes", values.pop("nodes", 100), 1)}
     else:
         structure = {"channels": int(np.prod(task.inputs.shape[1:]))}

@@ -52,7 +52,7 @@ def sweep(
     if plot and len(set(grid) - {"seed"}) > 2:
         raise ValueError("--plot can show at most two axes besides seed")
     name, problem = o.make_task(task, series, column, decimal, horizon, seed)
-    system = o.make_reservoir(reservoir, load, settings, seed, problem)
+    system = o.make_reservoir(reservoir, load, settings, seed, name, problem)
     scores = rc.sweep(
         lambda r: rc.evaluate(r, problem, ridge), system, grid, store=store, progress=not as_json
     )

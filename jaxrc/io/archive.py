@@ -49,7 +49,7 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
     kind = type(value)
     if isinstance(value, jax.Array | np.ndarray) and value.dtype.kind in "biufc":
         arrays.append(np.asarray(value))
-        return {"array": len(arrays) - 1}
+        return {"array" if isinstance(value, jax.Array) else "numpy": len(arrays) - 1}
     if isinstance(value, np.generic):
         return _encode(value.item(), arrays)
     if value is None or isinstance(value, str | int | float):
@@ -71,9 +71,10 @@ def _decode(node: Any, archive: zipfile.ZipFile, classes: dict[str, type]) -> An
 
     if not isinstance(node, dict):
         return node
-    if "array" in node:
-        with archive.open(f"{node['array']}.npy") as stream:
-            return jax.device_put(np.lib.format.read_array(stream, allow_pickle=False))
+    if "array" in node or "numpy" in node:
+        with archive.open(f"{node.get('array', node.get('numpy'))}.npy") as stream:
+            array = np.lib.format.read_array(stream, allow_pickle=False)
+        return jax.device_put(array) if "array" in node else array
     if "tuple" in node or "list" in node:
         return (
             tuple(map(decode, node["tuple"]))
@@ -115,7 +116,7 @@ def save(path: str | os.PathLike, value: Any) -> None:
 
 
 def load(path: str | os.PathLike, classes: Iterable[type] = ()) -> Any:
-    """Read what `save` wrote, in the present precision. No code from the file is run.
+    """Read what `save` wrote, with JAX arrays in the present precision. It runs no code.
 
     Args:
         classes: Your own reservoir classes, if the file holds any.

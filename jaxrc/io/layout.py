@@ -57,6 +57,16 @@ def find_delimiter(lines: list[str], decimal: str | None) -> str:
     return ";"  # There is one column.
 
 
+def _numbers_columns(cells: list[str], data: list[str]) -> bool:
+    """Whether a first row counts columns, as pandas does, or electrodes above fractional data."""
+    filled = list(filter(None, cells))
+    if not filled or not all(map(str.isdecimal, filled)):
+        return False
+    numbers = list(map(int, filled))
+    rising = numbers == sorted(set(numbers)) and not any(map(str.isdecimal, data))
+    return rising or numbers == list(range(len(numbers)))
+
+
 def find_body(rows: list[list[str]]) -> tuple[list[int], int]:
     """Which rows are the table's data, and how many cells they should have."""
     later = [n for n in range(len(rows) // 2, len(rows))[:200] if _is_data(rows[n])]
@@ -77,9 +87,7 @@ def find_body(rows: list[list[str]]) -> tuple[list[int], int]:
     # Between a header and the first clean row, a row of mostly numbers is faulty data.
     while first > 1 and _is_data(rows[first - 1]) and all(map(fits, rows[first - 2 : first])):
         first -= 1
-    # pandas numbers the columns that have no names.
-    numbered = [[str(k) for k in range(count)] for count in (width, width - 1)]
-    first += first == 0 and width > 2 and list(filter(None, rows[0])) in numbered
+    first += first == 0 and width > 2 and _numbers_columns(rows[0], rows[model])
     last = next(n for n in reversed(range(len(rows))) if is_value(rows[n][0]) or is_clean(rows[n]))
     return [n for n in range(first, last + 1) if not _is_comment(rows[n])], width
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import fnmatch
+import logging
 import os
 import re
 from pathlib import Path
@@ -56,6 +57,10 @@ class _File:
             self.arrays = read_arrays(self.path)
         else:
             self.columns, self.lines = read_table(self.path, decimal)
+            if (gaps := self.lines[:-1][np.diff(self.lines) > 1] + 1).size:
+                self.notes.append(
+                    f"skipped as empty or comments: lines {_listed(gaps.astype(str).tolist())}"
+                )
             if len(self.columns) > len(self.lines):
                 self._turn_table()
 
@@ -186,9 +191,13 @@ def read_series(
 ) -> Float[np.ndarray, "time *channels"]:
     """A series from a file. `column` is needed if there are several besides time.
 
-    See `read_recording` for the formats and for how columns are named.
+    See `read_recording` for the formats and for how columns are named. Its notes are logged.
     """
-    return _File(path, decimal).unpack().series(column)[1]
+    file = _File(path, decimal).unpack()
+    values = file.series(column)[1]
+    for note in file.notes:
+        logging.getLogger("jaxrc").warning("%s: %s", file.path, note)
+    return values
 
 
 def read_recording(

@@ -12,6 +12,11 @@ Columns = dict[str, np.ndarray | str]
 _ADVICE = "say which mark is the decimal one with decimal=',' or '.' (--decimal)"
 
 
+def _has_content(line: str) -> bool:
+    """A lone "" is how one column's missing value is written; a row of delimiters is empty."""
+    return line.strip() == '""' or bool(line.strip().strip(' \t,;|"\x1a'))
+
+
 def _decimal(table: pd.DataFrame, path: Path) -> str | None:
     """The decimal mark, if any number holds a comma."""
     cells = table.stack()
@@ -68,9 +73,7 @@ def read_table(path: Path, decimal: str | None = None) -> tuple[Columns, np.ndar
         raise ValueError(
             f"{path} is not UTF-8 text (byte {error.start}): save it as UTF-8"
         ) from None
-    lines = {
-        n: line for n, line in enumerate(text.split("\n"), 1) if line.strip().strip(' \t,;|"\x1a')
-    }
+    lines = {n: line for n, line in enumerate(text.split("\n"), 1) if _has_content(line)}
     delimiter = layout.find_delimiter(list(lines.values()), decimal)
     rows, numbers = (
         [layout.split(line, delimiter) for line in lines.values()],

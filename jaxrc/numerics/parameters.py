@@ -258,6 +258,7 @@ def replace(reservoir: Module, **values: Any) -> Module:
 def reseeded(module: Module, seed: int) -> Module:
     """The module drawn again from `jax.random.key(seed)`; further parts get derived keys."""
     keyed = [path for path in paths(module) if path.split(".")[-1] == "key"]
+    keyed.sort(key=lambda path: -path.count("."))  # A wrapper leaves its reservoir's draw alone.
     if not keyed:
         raise ValueError(f"{type(module).__name__} draws nothing at random, so it has no seed")
     key = jax.random.key(as_count("seed", seed))

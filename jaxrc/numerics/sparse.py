@@ -27,7 +27,7 @@ def product(weights: Weights, sources: Sources) -> Callable[[Array], Array]:
         return lambda x: matmul(weights, x)
     passes = (
         in_chunks(weights.T, _LINKS_PER_PASS),
-        in_chunks(sources.T.astype(jnp.int32), _LINKS_PER_PASS),
+        in_chunks(sources.T.round().astype(jnp.int32), _LINKS_PER_PASS),
     )
 
     def multiply(x: Array) -> Array:
@@ -50,7 +50,7 @@ def _columns(shape: tuple[int, ...], sources: Any) -> Any:
     row, link = np.indices(shape, np.int32)
     if sources is None:
         return link
-    return (sources.astype(np.int32) + (row if sources.ndim == 1 else 0)) % shape[0]
+    return (sources.round().astype(np.int32) + (row if sources.ndim == 1 else 0)) % shape[0]
 
 
 def densified(weights: Weights, sources: Sources) -> Float[Array, "rows rows"]:

@@ -51,6 +51,7 @@ class DelayReservoir(Reservoir):
         channels: The number of input channels. 1 unless a mask sets it.
         initial: The constant history of the first component; the others start at zero.
         noise: The strength of white noise added to each component's derivative. Needs `key`.
+            Another step draws another realisation.
         settle: Cycles without input before the first input.
         step: The longest integration step. By default it follows the fastest rate.
         key: Draws the mask and the noise.
@@ -127,6 +128,10 @@ class DelayReservoir(Reservoir):
         return self.nodes // math.prod(self.lanes)
 
     def _complete(self) -> dict[str, Any]:
+        rest = self.rest()
+        for part in rest if isinstance(rest, tuple) else (rest,):
+            if isinstance(part, list) or jnp.ndim(part) or jnp.iscomplexobj(part):
+                raise TypeError(f"rest must return a real number or a tuple of them, got {rest!r}")
         step = self.step
         if step is not None:
             if is_traced(step) or as_floats("step", step).ndim or step <= 0:

@@ -20,7 +20,7 @@ from jaxrc.search.program import Program
 
 Rows = dict[str, np.ndarray]
 """For each name, an array with one row for each member of a batch."""
-_CPU_BATCH, _CPU_MEMORY = 16, 3 * 2**29
+_CPU_BATCH, _CPU_MEMORY = 16, 2**30
 _ACCELERATOR_BATCH = 1024
 _compiling = threading.Lock()
 

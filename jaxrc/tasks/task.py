@@ -7,7 +7,7 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxrc.numerics.arrays import as_count, as_floats, as_numbers, as_series, columns, is_traced
+from jaxrc.numerics.arrays import as_count, as_numbers, as_series, columns, is_traced
 from jaxrc.numerics.parameters import Printed, assign
 from jaxrc.numerics.terms import as_lags
 
@@ -27,8 +27,8 @@ class Task(Printed):
         lookahead: How many steps of future input a reservoir may see. 0 for a forecast.
         lags: Cut-offs for the task's polynomial model, {degree: number of lags}. By default
             they are chosen from the data when they are first needed.
-        horizon: For a forecast, how many steps the targets lead the inputs. It is found from the
-            data if the targets are the later inputs themselves.
+        horizon: For a forecast, how many steps the targets lead the inputs. Up to 200 are found
+            from the data, if the targets are close to the later inputs.
         units: The offset and scale that take targets back to the data's own units.
     """
 
@@ -40,7 +40,7 @@ class Task(Printed):
     test: int = eqx.field(static=True)
     lookahead: int = eqx.field(static=True)
     horizon: int | None = eqx.field(static=True)
-    units: Float[Array, "2 *targets"] = eqx.field(repr=False)
+    units: Float[np.ndarray, "2 *targets"] = eqx.field(repr=False)
     cutoffs: tuple[tuple[int, int], ...] | None = eqx.field(static=True, repr=False)
 
     def __init__(
@@ -76,19 +76,26 @@ class Task(Printed):
             )
         self.cutoffs = None if lags is None else as_lags(lags)
         self.horizon = self._lead() if horizon is None else as_count("horizon", horizon, 1)
-        self.units = as_floats("units", units)
+        self.units = as_numbers("units", units)
 
     def _lead(self) -> int | None:
         if is_traced((self.inputs, self.targets)) or self.inputs.size != self.targets.size:
             return None
-        inputs, targets = (columns(np.asarray(x)) for x in (self.inputs, self.targets))
-        candidates = np.flatnonzero((inputs[1 : len(inputs) // 2] == targets[0]).all(axis=1)) + 1
-        leads = (int(h) for h in candidates[:100] if np.array_equal(inputs[h:], targets[:-h]))
-        return next(leads, None)
+        inputs, targets = (columns(np.asarray(x))[:2000] for x in (self.inputs, self.targets))
+        leads = range(min(200, len(inputs) // 2) + 1)
+        misfit = np.array([np.mean((inputs[h:] - targets[: len(inputs) - h]) ** 2) for h in leads])
+        # A periodic series matches again a period later, so the first near-best dip is taken.
+        dips = np.diff(misfit, append=np.inf) >= 0
+        lead = int(np.argmax(dips & (misfit <= 1.5 * misfit.min() + 1e-10 * targets.var())))
+        return lead if lead > 0 and misfit[lead] < 0.1 * targets.var(axis=0).mean() else None
 
-    def original(self, predictions: ArrayLike) -> Array:
-        """Predictions or targets in the units of the series that the task was made from."""
-        return self.units[0] + self.units[1] * as_floats("predictions", predictions)
+    def original(self, predictions: ArrayLike) -> Float[np.ndarray, "time *targets"]:
+        """Predictions or targets in the units of the series that the task was made from.
+
+        Concrete values come back in float64, which a large offset needs.
+        """
+        values = predictions if is_traced(predictions) else as_numbers("predictions", predictions)
+        return self.units[0] + self.units[1] * values
 
     @property
     def lags(self) -> dict[int, int] | None:

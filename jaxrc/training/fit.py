@@ -45,7 +45,7 @@ def features_for(reservoir: Reservoir, task: Task, inputs: Any) -> tuple[Reservo
     ahead = reservoir.lookahead
     if is_traced(ahead):
         return reservoir, aligned(reservoir, inputs) * jnp.where(ahead > task.lookahead, jnp.nan, 1)
-    if ahead > task.lookahead:
+    if int(ahead) > task.lookahead:
         raise ValueError(
             f"the reservoir looks {int(ahead)} step(s) ahead, but the task allows "
             f"lookahead={task.lookahead}: it would read the answer. Make its shifts smaller"
@@ -100,7 +100,7 @@ def _fit_many(reservoir: Reservoir, tasks: Iterable[Task], ridge: Ridge) -> Mode
     if factors["validation"] is None:
         check_task(first, ridge)
     fitted = readout(factors["train"], factors["validation"], first.targets.shape[1:], ridge)
-    return Model(widest, *fitted, horizon=first.horizon or 1)
+    return Model(widest, *fitted, horizon=first.horizon)
 
 
 def fit(reservoir: Reservoir, task: Task | Iterable[Task], ridge: Any = DEFAULT_RIDGE) -> Model:
@@ -120,7 +120,7 @@ def fit(reservoir: Reservoir, task: Task | Iterable[Task], ridge: Any = DEFAULT_
     reservoir = prepare(reservoir, task.inputs)[0]
     inputs = resize(task.inputs, min(needed, len(task.inputs)))
     features = features_for(reservoir, task, inputs)[1]
-    return Model(reservoir, *_fit(features, task, ridge), horizon=task.horizon or 1)
+    return Model(reservoir, *_fit(features, task, ridge), horizon=task.horizon)
 
 
 @eqx.filter_jit

@@ -26,25 +26,29 @@ class Trainer(Printed):
 
     Args:
         washout: Steps at the start of each sequence that are not fitted.
-        horizon: For `Model.forecast`: how many steps the targets lead the inputs.
+        horizon: For `Model.forecast`: how many steps the targets lead the inputs. By default it
+            is found from the first chunk, as a `Task` finds it.
     """
 
     reservoir: Reservoir
     washout: int = eqx.field(static=True)
-    horizon: int = eqx.field(static=True)
+    horizon: int | None = eqx.field(static=True)
     steps: int
     shape: tuple[int, ...] | None = eqx.field(static=True, repr=False)
     state: PyTree | None = eqx.field(repr=False)
     factor: Factor | None = eqx.field(repr=False)
 
-    def __init__(self, reservoir: Reservoir, *, washout: int = 0, horizon: int = 1) -> None:
+    def __init__(
+        self, reservoir: Reservoir, *, washout: int = 0, horizon: int | None = None
+    ) -> None:
         self.reservoir, self.washout = reservoir, as_count("washout", washout)
-        self.horizon = as_count("horizon", horizon, 1)
+        self.horizon = None if horizon is None else as_count("horizon", horizon, 1)
         self.steps, self.shape, self.state, self.factor = 0, None, None, None
 
     def update(self, inputs: ArrayLike, targets: ArrayLike) -> "Trainer":
         """Continue the current sequence with this chunk."""
-        chunk = Task(inputs, targets, horizon=self.horizon)
+        chunk = Task(inputs, targets, horizon=self.horizon or (None if self.shape is None else 1))
+        horizon = chunk.horizon if self.shape is None else self.horizon
         if self.shape not in (None, chunk.targets.shape[1:]):
             raise ValueError(
                 f"targets have rows of shape {chunk.targets.shape[1:]}, not {self.shape}"
@@ -60,7 +64,13 @@ class Trainer(Printed):
             factor = absorb(factor, features, chunk.targets, span)
         steps, shape = self.steps + len(features), chunk.targets.shape[1:]
         return assign(
-            self, reservoir=reservoir, state=state, factor=factor, steps=steps, shape=shape
+            self,
+            reservoir=reservoir,
+            state=state,
+            factor=factor,
+            steps=steps,
+            shape=shape,
+            horizon=horizon,
         )
 
     def restart(self) -> "Trainer":

@@ -31,14 +31,14 @@ class Model(Printed):
 
     Attributes:
         ridge: The ridge with which the readout was fitted.
-        horizon: How many steps the outputs lead the inputs in a closed loop.
+        horizon: How many steps the outputs lead the inputs, if the task was a forecast.
     """
 
     reservoir: Reservoir
     weights: Float[Array, "features *targets"]
     bias: Float[Array, " *targets"]
     ridge: Scalar
-    horizon: int = eqx.field(static=True, default=1)
+    horizon: int | None = eqx.field(static=True, default=None)
 
     def read(self, features: Features) -> Outputs:
         """The outputs for given features."""
@@ -66,14 +66,21 @@ class Model(Printed):
                 f"a forecast feeds outputs back as inputs, but the model has {self.bias.size} "
                 f"output(s) and history has shape {history.shape}"
             )
+        if self.horizon is None:
+            raise ValueError(
+                "a forecast feeds outputs back as inputs, but the targets were not found among the "
+                "later inputs. If they are, say by how many steps they lead, with horizon="
+            )
         if len(history) < self.horizon:
             raise ValueError(f"history must hold at least the horizon, {self.horizon} steps")
         model = eqx.tree_at(lambda m: m.reservoir, self, reservoir)
-        return checked(reservoir, _closed_loop(model, history, as_count("steps", steps, 1)))
+        return checked(
+            reservoir, _closed_loop(model, history, self.horizon, as_count("steps", steps, 1))
+        )
 
 
 @eqx.filter_jit
-def _closed_loop(model: Model, history: Inputs, steps: int) -> Outputs:
+def _closed_loop(model: Model, history: Inputs, horizon: int, steps: int) -> Outputs:
     model = in_working_precision(model)
 
     # The outputs of the last `horizon` steps are the next `horizon` inputs.
@@ -83,6 +90,6 @@ def _closed_loop(model: Model, history: Inputs, steps: int) -> Outputs:
         return (state, model.read(features)), coming
 
     state, features = advance(model.reservoir, None, history)
-    start = state, model.read(features[-model.horizon :])
-    outputs = lax.scan(feed, start, length=-(-steps // model.horizon))[1]
+    start = state, model.read(features[-horizon:])
+    outputs = lax.scan(feed, start, length=-(-steps // horizon))[1]
     return outputs.reshape(-1, *model.bias.shape)[:steps]
