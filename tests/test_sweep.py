@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -157,3 +158,26 @@ def test_a_cluster_keeps_the_precision_and_outlives_a_worker(tmp_path):
         )
         assert min(before) not in client.run(os.getpid).values()
     assert_allclose(result, grid["leak"] * (1 + 1e-12), rtol=1e-15)
+
+
+def test_our_factorisations_are_never_batched():
+    """Batched ones deadlock jaxlib 0.10 when every core runs one."""
+    inputs, esn = np.asarray(TASK.inputs), rc.ESN(5, key=KEY)
+
+    def everything(leak):
+        reservoir = rc.replace(esn, leak=leak)
+        states = rc.run(reservoir, inputs)
+        return (
+            rc.evaluate(reservoir, TASK, "auto").test
+            + rc.ipc(states, inputs, {1: 3}, ridge=0.1).total
+            + rc.identify(states, inputs, {1: 3}).explained
+        )
+
+    text = jax.jit(jax.vmap(jax.grad(everything))).lower(jnp.ones(2)).as_text()
+    assert set(re.findall(r'@lapack_.*num_batch_dims = "(\d)', text)) <= {"0"}
+
+
+def test_a_function_with_its_own_factorisation_finishes(rng):
+    matrix, scales = rng.normal(size=(300, 100)), np.linspace(1, 2, 64)
+    result = rc.sweep(lambda r: abs(jnp.linalg.qr(r.x * matrix)[1][0, 0]), Toy(), {"x": scales})
+    assert_allclose(result, scales * np.linalg.norm(matrix[:, 0]))

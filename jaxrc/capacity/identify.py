@@ -9,13 +9,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxrc.capacity.correlate import correlate
 from jaxrc.capacity.recording import as_recording, require_independent, whiten
 from jaxrc.capacity.surrogate import Surrogate
 from jaxrc.numerics.arrays import NeedsValuesError, columns, in_chunks, is_traced, matmul
+from jaxrc.numerics.lapack import solve_positive
 from jaxrc.numerics.least_squares import factorise
 from jaxrc.numerics.polynomials import orthonormal
 from jaxrc.numerics.terms import (
@@ -87,7 +87,7 @@ def _regress(
     *strips, overlaps = lax.scan(add, [jnp.zeros(s, white.dtype) for s in shapes], blocks)[0]
     gram = jnp.concatenate([jnp.pad(s, ((0, 0), (0, len(used) - s.shape[1]))) for s in strips])
     gram = jnp.tril(gram) + jnp.tril(gram, -1).T + 1e-6 * stop * jnp.eye(len(used))
-    coefficients = cho_solve((jnp.linalg.cholesky(gram), True), overlaps)
+    coefficients = solve_positive(gram, overlaps)
     return coefficients, white - expand(table, chosen, start, coefficients)
 
 

@@ -2,12 +2,12 @@
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from jaxrc.capacity.estimate import probe
 from jaxrc.numerics.arrays import as_count
+from jaxrc.numerics.lapack import svd
 from jaxrc.reservoirs.base import Reservoir, aligned, checked, prepare
 
 
@@ -36,11 +36,11 @@ def _rank(
 
     def spectrum(inputs: Array) -> Array:
         states = checked(reservoir, _final_states(reservoir, inputs))
-        return jnp.linalg.svd(states - states.mean(axis=0), compute_uv=False)
+        return svd(jax.lax.stop_gradient(states - states.mean(axis=0)), compute_uv=False)
 
     # Both ranks are measured against one scale, or a reservoir that forgets nearly all would have
     # the full rank of the little that it keeps.
-    full = jax.lax.stop_gradient(spectrum(varied))
+    full = spectrum(varied)
     return ((spectrum(similar) if shared else full) > tolerance * full[0]).sum()
 
 

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxrc.numerics.arrays import (
@@ -17,6 +16,7 @@ from jaxrc.numerics.arrays import (
     is_traced,
     matmul,
 )
+from jaxrc.numerics.lapack import inverse_root, qr, solve_triangular
 from jaxrc.numerics.least_squares import factorise, whitener
 
 
@@ -139,8 +139,7 @@ def whiten(states: Float[Array, "rows nodes"]) -> Whitened:
     used = (transform != 0).any(axis=0)
     rough = matmul(states - factor.mean, transform)
     rough -= rough.mean(axis=0)
-    lower = jnp.linalg.cholesky(matmul(rough.T, rough) + jnp.diag(~used))
-    polish = solve_triangular(lower, jnp.eye(len(lower), dtype=lower.dtype), lower=True).T
+    polish = inverse_root(matmul(rough.T, rough) + jnp.diag(~used))
     return Whitened(matmul(rough, polish), matmul(transform, polish), used.sum())
 
 
@@ -148,6 +147,8 @@ def shrinkage(transform: Float[Array, "nodes nodes"], ridge: Array) -> Float[Arr
     """S such that |bS|² is the capacity at `ridge` of a term with unit projections b."""
     identity = jnp.eye(len(transform), dtype=transform.dtype)
     root = jnp.sqrt(jnp.maximum(ridge, jnp.finfo(transform.dtype).tiny))
-    return solve_triangular(
-        jnp.linalg.qr(jnp.concatenate([root * transform, identity]))[1], identity
-    )
+    stacked = jnp.concatenate([root * transform, identity])
+    # As in `whiten`, a constant factor does the work and a polish carries the derivative.
+    constant = solve_triangular(qr(lax.stop_gradient(stacked), mode="r"), identity)
+    rough = matmul(stacked, constant)
+    return matmul(constant, inverse_root(matmul(rough.T, rough)))

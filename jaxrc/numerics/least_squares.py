@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Bool, Float
 
 from jaxrc.numerics.arrays import Scalar, as_floats, in_chunks, is_traced, matmul, show
+from jaxrc.numerics.lapack import solve_factored, solve_triangular, svd
 from jaxrc.numerics.qr import absorb_rows
 
 _CHUNK = 2048
@@ -91,7 +91,7 @@ def _pseudo_inverse(factor: Factor, triangle: Array) -> tuple[Array, Array]:
     largest = jnp.where(largest > 0, largest, 1)
     magnitude = jnp.sqrt(((triangle / largest) ** 2).sum(axis=0) + count * (mean / largest) ** 2)
     scale = 1 / (largest * jnp.where(magnitude > 0, magnitude, 1))
-    left, values, right = jnp.linalg.svd(triangle * scale)
+    left, values, right = svd(triangle * scale)
     real = values > jnp.finfo(values.dtype).eps * (2 + 4 * values[0])
     return scale[:, None] * right.T * jnp.where(real, 1 / values, 0), left
 
@@ -125,9 +125,7 @@ def _implicit_jvp(triangular: bool, primals: tuple, tangents: tuple) -> tuple[Ar
     weights = _implicit(triangular, *primals)
 
     def invert(_: Any, x: Array) -> Array:
-        if triangular:
-            return solve_triangular(root, solve_triangular(root, x, trans=1))
-        return matmul(root, matmul(root.T, x))
+        return solve_factored(root, x) if triangular else matmul(root, matmul(root.T, x))
 
     source = jax.jvp(partial(_descent, weights=weights), (factor, ridge), tangents[2:])[1]
     return weights, lax.custom_linear_solve(
@@ -158,7 +156,7 @@ def ridge_path(
 ) -> Float[Array, "ridges features targets"]:
     """The weights for many ridges, from one SVD of the factor. Not differentiable."""
     top = factor.triangle[1 : features + 1, 1:]
-    left, values, right = jnp.linalg.svd(top[:, :features])
+    left, values, right = svd(top[:, :features])
     squares = values**2 + ridges[:, None]
     filters = values / jnp.where(squares > 0, squares, 1)
     return matmul(right.T, filters[:, :, None] * matmul(left.T, top[:, features:]))

@@ -5,10 +5,11 @@ is several times faster than LAPACK's own QR, and the triangle's zeros cost noth
 """
 
 import jax.numpy as jnp
-from jax.scipy.linalg import solve_triangular
+from jax import lax
 from jaxtyping import Array, Float
 
 from jaxrc.numerics.arrays import matmul
+from jaxrc.numerics.lapack import qr, solve_triangular
 
 _PANEL = 128
 _MOST_PANELS = 8
@@ -18,14 +19,15 @@ def absorb_rows(
     triangle: Float[Array, "pivots columns"], rows: Float[Array, "rows columns"]
 ) -> Float[Array, "pivots columns"]:
     """The first rows of R in [triangle; rows] = QR, where `triangle` is upper triangular."""
+    triangle, rows = lax.stop_gradient((triangle, rows))
     pivots, columns = triangle.shape
     if columns <= 2 * _PANEL:
-        return jnp.linalg.qr(jnp.concatenate([triangle, rows]), mode="r")[:pivots]
+        return qr(jnp.concatenate([triangle, rows]), mode="r")[:pivots]
     panel, strips = max(_PANEL, -(-pivots // _MOST_PANELS)), []
     for start in range(0, pivots, panel):
         strip = triangle[start : start + panel, start:]
         width = len(strip)
-        packed, scales = jnp.linalg.qr(jnp.concatenate([strip[:, :width], rows[:, :width]]), "raw")
+        packed, scales = qr(jnp.concatenate([strip[:, :width], rows[:, :width]]), mode="raw")
         # Each reflector is a unit vector over the strip, followed by a row of `tails`.
         tails, rest, rows = packed[:, width:], strip[:, width:], rows[:, width:]
         coupling = scales[:, None] * matmul(tails, tails.T)

@@ -2,14 +2,22 @@
 
 import functools
 import hashlib
+import re
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import equinox as eqx
 import jax
+import jaxlib.version
 import numpy as np
 from jax.extend import core
 from jaxtyping import PyTree
+
+# See `numerics.lapack`. A user's function may still make such calls, and must then run alone.
+_BATCHED_LAPACK = re.compile(r'@lapack_.*num_batch_dims = "[1-9]')
+_LAPACK_BLOCKS = jaxlib.version.__version_info__ < (0, 11, 2)
+_alone = threading.Lock()
 
 
 def _constants(node: Any, seen: set[int]) -> Iterator[Any]:
@@ -51,6 +59,7 @@ class _Lowering:
             is_key = jax.dtypes.issubdtype(constant.dtype, jax.dtypes.prng_key)
             sha.update(np.asarray(jax.random.key_data(constant) if is_key else constant).tobytes())
         self.digest = sha.hexdigest()
+        self.runs_alone = _LAPACK_BLOCKS and bool(_BATCHED_LAPACK.search(text))
         # The text does not say which Python function a callback calls.
         self.name = self.digest, device, self.lowered.out_tree, "callback" in text and object()
 
@@ -97,4 +106,8 @@ class Program:
         return _compile(self._lowering)
 
     def __call__(self, *arguments: PyTree) -> PyTree:
-        return self.executable(*filter(eqx.is_array, jax.tree.leaves(arguments)))
+        arrays = filter(eqx.is_array, jax.tree.leaves(arguments))
+        if not self._lowering.runs_alone:
+            return self.executable(*arrays)
+        with _alone:
+            return jax.block_until_ready(self.executable(*arrays))

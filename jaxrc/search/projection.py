@@ -15,11 +15,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.scipy.linalg import cho_factor, cho_solve, solve_triangular
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxrc.numerics.arrays import Scalar, columns
 from jaxrc.numerics.interpolation import TAPS, read_shifted
+from jaxrc.numerics.lapack import inverse_root, solve_positive
 from jaxrc.numerics.parameters import assign
 from jaxrc.numerics.random import uniform
 from jaxrc.reservoirs.modal import PER_MODE, Modal
@@ -45,8 +45,7 @@ class _System(NamedTuple):
 
 def _inverse_root(gram: Array, penalty: Scalar) -> Array:
     """L⁻¹ for gram + penalty = LLᵀ. The inverse itself would square the rounding error."""
-    identity = jnp.eye(len(gram))
-    return solve_triangular(jnp.linalg.cholesky(gram + penalty * identity), identity, lower=True)
+    return inverse_root(gram + penalty * jnp.eye(len(gram))).T
 
 
 class Projection(Method):
@@ -116,7 +115,7 @@ class Projection(Method):
                 jnp.isinf(system.error), 1, system.error
             )
             matrix = system.curvature * jnp.outer(free, free) + jnp.diag(damping * scale)
-            move = cho_solve(cho_factor(matrix), descent * free)
+            move = solve_positive(matrix, descent * free)
             trial = self._linearise(space, jnp.clip(point + move, 0, 1).reshape(grid.shape))
             better = trial.error < system.error
             return (select(better, trial, system), damping * jnp.where(better, 1 / 3, 5)), None
