@@ -41,6 +41,29 @@ def test_an_esn_is_its_equation_at_its_spectral_radius(options):
         assert (matrices[0] != 0).mean() == max(options["density"], 1 / options["nodes"])
 
 
+def test_a_sparse_esn_has_the_derivatives_of_its_dense_matrix():
+    esn = rc.ESN(40, density=0.3, key=KEY)
+
+    def sparse(weights):
+        return rc.run(rc.replace(esn, weights=weights), INPUTS[:20])[-1].sum()
+
+    def dense(weights):
+        recurrent, feeds, bias = rc.replace(esn, weights=weights).matrices(2)
+        drive = INPUTS[:20] @ feeds.T + bias
+        return jax.lax.scan(lambda x, u: (jnp.tanh(recurrent @ x + u), 0), 0 * bias, drive)[0].sum()
+
+    def slope_and_curvature(f):
+        return jax.jit(lambda w: jax.jvp(jax.grad(f), (w,), (jnp.cos(w),)))(esn.weights)
+
+    assert_allclose(slope_and_curvature(sparse), slope_and_curvature(dense), atol=1e-10)
+
+
+def test_a_sparse_gradient_keeps_a_few_copies_of_the_states():
+    slope = jax.jit(jax.grad(lambda r: rc.run(r, INPUTS).sum()))
+    memory = slope.lower(rc.ESN(200, density=0.3, key=KEY)).compile().memory_analysis()
+    assert memory.temp_size_in_bytes < 10 * 8 * 200 * len(INPUTS)
+
+
 @pytest.mark.parametrize("density", [0.1, 1.0])
 def test_given_weights_are_used_as_they_are(rng, density):
     recurrent = 0.1 * scipy.sparse.random_array((30, 30), density=density, random_state=rng)

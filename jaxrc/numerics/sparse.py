@@ -5,6 +5,7 @@ is `sources[i, j]`, and with a vector it is `(i + sources[j]) % rows`: a diagona
 """
 
 import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -12,38 +13,78 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, Float
 
 from jaxrc.numerics.arrays import in_chunks, is_traced, matmul
 
 Weights = Float[Array, "rows links"]
 Sources = Float[Array, "*rows links"] | None
+_Passes = tuple[Array, Array]
+"""The weights and the sources, in groups of links that one kernel takes at a time."""
 _LINKS_PER_PASS = 10
+# Without it, a gradient would keep one copy of the vector for each link and step.
+_recomputed = functools.partial(jax.checkpoint, prevent_cse=False)
 
 
 def product(weights: Weights, sources: Sources) -> Callable[[Array], Array]:
     """The function that multiplies a vector by the matrix."""
     if sources is None:
         return lambda x: matmul(weights, x)
-    passes = (
-        in_chunks(weights.T, _LINKS_PER_PASS),
-        in_chunks(sources.T.round().astype(jnp.int32), _LINKS_PER_PASS),
-    )
+    if sources.ndim == 2:
+        return functools.partial(_multiply, _passes(weights, sources))
+    opposite = -sources.round() % len(weights)
+    transposed = jnp.take_along_axis(weights, _columns(weights.shape, opposite), axis=0)
+    return functools.partial(_diagonals, _passes(weights, sources), _passes(transposed, opposite))
 
-    def multiply(x: Array) -> Array:
-        twice = jnp.concatenate([x, x])
 
-        def read(source: Array) -> Array:
-            if source.ndim:
-                return x.at[source].get(mode="promise_in_bounds", wrap_negative_indices=False)
-            return lax.dynamic_slice(twice, (source,), x.shape, allow_negative_indices=False)
+def _passes(weights: Weights, sources: Array) -> _Passes:
+    sources = sources.round().astype(jnp.int32)
+    return in_chunks(weights.T, _LINKS_PER_PASS), in_chunks(sources.T, _LINKS_PER_PASS)
 
-        def add(total: Array, links: tuple) -> tuple[Array, None]:
-            return sum((w * read(source) for w, source in zip(*links, strict=True)), total), None
 
-        return lax.scan(add, jnp.zeros_like(x), passes)[0]
+def _reader(x: Array) -> Callable[[Array], Array]:
+    """What one link of each row hears, given their sources or their one offset."""
+    twice = jnp.concatenate([x, x])
 
-    return multiply
+    def read(source: Array) -> Array:
+        if source.ndim:
+            return x.at[source].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        return lax.dynamic_slice(twice, (source,), x.shape, allow_negative_indices=False)
+
+    return read
+
+
+@_recomputed
+def _multiply(passes: _Passes, x: Array) -> Array:
+    read = _reader(x)
+
+    def add(total: Array, links: _Passes) -> tuple[Array, None]:
+        return sum((w * read(source) for w, source in zip(*links, strict=True)), total), None
+
+    return lax.scan(add, jnp.zeros_like(x), passes)[0]
+
+
+@jax.custom_jvp
+def _diagonals(passes: _Passes, transposed: _Passes, x: Array) -> Array:
+    """`_multiply`, with tangents in the forms that reverse mode turns into plain reads."""
+    return _multiply(passes, x)
+
+
+@functools.partial(_diagonals.defjvp, symbolic_zeros=True)
+def _(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    ((_, offsets), transposed, x), ((weights, _), _, change) = primals, tangents
+
+    @_recomputed
+    def all_links(weights: Array, x: Array) -> Array:
+        return (weights * jax.vmap(jax.vmap(_reader(x)))(offsets)).sum(axis=(0, 1))
+
+    total = jnp.zeros_like(x)
+    if not isinstance(change, SymbolicZero):
+        total += jax.linear_transpose(functools.partial(_multiply, transposed), x)(change)[0]
+    if not isinstance(weights, SymbolicZero):
+        total += all_links(weights, x)
+    return _diagonals(*primals), total
 
 
 def _columns(shape: tuple[int, ...], sources: Any) -> Any:
