@@ -32,15 +32,19 @@ def test_the_main_job():
     )
     assert 0.07 < result["nmse"] < 0.14
     assert_allclose(result["predicted_nmse"], result["nmse"], atol=0.02)
-    assert_allclose(result["surrogate_nmse"], result["nmse"], rtol=0.02)
     assert_allclose(result["total_capacity"], sum(result["capacity_by_degree"].values()))
+
+
+def test_the_surrogate_on_request(call):
+    result = call("evaluate", *SMALL, "--surrogate", "--json")
+    assert_allclose(result["surrogate_nmse"], result["nmse"], rtol=0.02)
 
 
 def test_a_series_is_forecast_and_its_correlation_is_flagged(call, tmp_path, rng):
     np.savetxt("wave.txt", np.sin(0.3 * np.arange(200)) + 0.01 * rng.normal(size=200))
     text = call("evaluate", "--series", "wave.txt", "--horizon", "2", *SMALL, "--plot", "e.png")
     assert float(text.split("\nNMSE")[1].split()[0]) < 0.01
-    assert "unreliable" in text
+    assert "unreliable" in text and "by surrogate" in text
     assert (tmp_path / "e.png").stat().st_size > 1000
 
 

@@ -1,9 +1,10 @@
 """`jaxrc evaluate`."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from typer import Option
 
 import jaxrc as rc
 from jaxrc.capacity.estimate import probe
@@ -16,6 +17,9 @@ from jaxrc.training.readout import DEFAULT_RIDGE
 _STEPS, _SURROGATE, _WASHOUT = 40_000, 12_000, 1000
 _TERMS = {1: 50, 2: 465, 3: 364}
 """The least that is measured of each degree: 50, 30 and 12 lags of one channel."""
+Surrogate = Annotated[
+    bool, Option("--surrogate", help="Predict by the surrogate even where capacities suffice.")
+]
 
 
 def _by_capacity(reservoir: rc.Reservoir, task: rc.Task, ridge: float, inputs: np.ndarray) -> tuple:
@@ -59,6 +63,7 @@ def evaluate(
     settings: o.Settings = None,
     seed: o.Seed = 0,
     ridge: o.Ridge = DEFAULT_RIDGE,
+    surrogate: Surrogate = False,
     plot: o.Plot = None,
     as_json: o.Json = False,
 ) -> None:
@@ -68,15 +73,17 @@ def evaluate(
     system = o.make_reservoir(reservoir, load, settings, seed, name, problem)
     channels = int(np.prod(problem.inputs.shape[1:]))
     inputs = np.asarray(probe(system, _WASHOUT + _STEPS, o.keys(seed)[2], channels))
+    from_surrogate = explained = no_surrogate = None
     with progress_bar(3, "evaluate", not as_json) as bar:
         scores = rc.evaluate(system, problem, ridge)
         bar.update()
         capacity, prediction, no_capacity = _attempt(_by_capacity, system, problem, ridge, inputs)
         bar.update()
-        from_surrogate, explained, no_surrogate = _attempt(
-            _by_surrogate, system, problem, ridge, inputs
-        )
-    caveat = no_capacity or prediction.caveat
+        caveat = no_capacity or prediction.caveat
+        if surrogate or caveat:
+            from_surrogate, explained, no_surrogate = _attempt(
+                _by_surrogate, system, problem, ridge, inputs
+            )
     result = {
         "task": name,
         "nmse": scores.test,
@@ -101,11 +108,10 @@ def evaluate(
             "  by capacity",
             no_capacity or f"{prediction:.4g}" + (f" (unreliable: {caveat})" if caveat else ""),
         ),
-        (
-            "  by surrogate",
-            no_surrogate or f"{from_surrogate:.4g} (explains {explained:.4%} of the states)",
-        ),
     ]
+    if surrogate or caveat:
+        found = no_surrogate or f"{from_surrogate:.4g} (explains {explained:.4%} of the states)"
+        lines.append(("  by surrogate", found))
     output.report(result, lines, as_json)
     if plot:
         with output.figure(plot, 4) as axes:
