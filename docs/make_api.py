@@ -34,7 +34,8 @@ def signature(value):
         for p in inspect.signature(value).parameters.values()
         if p.name not in hidden
     ]
-    return re.sub(r"<function (\w+) at \w+>", r"\1", str(inspect.Signature(parameters)))
+    text = re.sub(r"<function (\w+) at \w+>", r"\1", str(inspect.Signature(parameters)))
+    return re.sub(r"<[^>]*MISSING[^>]*>", "...", text)
 
 
 def prose(value):

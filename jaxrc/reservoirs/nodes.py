@@ -1,5 +1,6 @@
 """More delay reservoirs. See `DelayReservoir` for the arguments that they share."""
 
+import math
 from typing import Any
 
 import jax.numpy as jnp
@@ -48,7 +49,15 @@ class Ikeda(DelayReservoir):
     phase: Scalar = parameter(0.35)
 
     def field(self, state: Array, delayed: Array, drive: Array) -> Array:
-        return self.feedback * jnp.sin(delayed + drive + self.phase) ** 2 - state
+        return self.feedback * _sine_squared(delayed + drive + self.phase) - state
+
+
+def _sine_squared(x: Array) -> Array:
+    """By Taylor's series, to rounding. XLA's own sine does not vectorise, and triples a run."""
+    square, series = (x - jnp.pi * jnp.round(x / jnp.pi)) ** 2, jnp.zeros_like(x)
+    for n in reversed(range(11 if x.dtype == jnp.float64 else 7)):
+        series = series * square + (-1) ** n / math.factorial(2 * n + 1)
+    return square * series**2
 
 
 class LangKobayashi(DelayReservoir):
