@@ -11,7 +11,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PyTree
 
-from jaxrc.numerics.arrays import as_series, bucket, columns, float_type, is_traced, resize
+from jaxrc.numerics.arrays import (
+    as_series,
+    bucket,
+    columns,
+    float_type,
+    in_chunks,
+    is_traced,
+    resize,
+)
 from jaxrc.numerics.parameters import Parametrised, assign, parts
 from jaxrc.numerics.progress import progress_bar
 
@@ -75,6 +83,25 @@ def peak(inputs: KnownInputs) -> float:
 def iterate(step: Callable[..., Array], state: Array, *series: Array) -> tuple[Array, Features]:
     """The last state and every state of `state = step(state, *row)` over the rows of `series`."""
     return jax.lax.scan(lambda x, row: (step(x, *row),) * 2, state, series)
+
+
+def by_chunks(
+    advance_chunk: Callable[[PyTree, Inputs, Array], tuple[PyTree, Features]],
+    state: PyTree,
+    inputs: Inputs,
+    most: int,
+) -> tuple[PyTree, Features]:
+    """`advance` in equal chunks that fit the cache. A gradient keeps only the states between them.
+
+    `advance_chunk(state, inputs, count)` ends in the state after its first `count` inputs, since
+    the last chunk is padded.
+    """
+    chunks = in_chunks(inputs, most)
+    size = chunks.shape[1]
+    counts = jnp.minimum(len(inputs) - size * jnp.arange(len(chunks), dtype=jnp.int32), size)
+    step = jax.checkpoint(lambda state, row: advance_chunk(state, *row), prevent_cse=False)
+    state, features = jax.lax.scan(step, state, (chunks, counts))
+    return state, features.reshape(-1, features.shape[-1])[: len(inputs)]
 
 
 def extended(past: Array, rows: Array) -> Array:

@@ -152,7 +152,7 @@ class Shifted(_Composite, Shifting):
     def advance(self, state: tuple, inputs: Inputs) -> tuple[tuple, Features]:
         inner, features = self.reservoir.advance(state[0], inputs)
         _check_width("shifts", self.shifts, features)
-        window, features = self._shift(state[1], features)
+        window, features = self._shift(state[1], features, len(features))
         return (inner, window), features
 
 

@@ -11,12 +11,12 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jaxrc.numerics.arrays import Scalar, as_floats, in_chunks, is_traced, matmul
+from jaxrc.numerics.arrays import Scalar, as_floats, is_traced, matmul
 from jaxrc.numerics.delay import History, State, constant_history, integrate
 from jaxrc.numerics.delay_line import length, rows
 from jaxrc.numerics.parameters import assign, key_field, parameter, setting, size
 from jaxrc.numerics.random import noise_at, unpack_key
-from jaxrc.reservoirs.base import Features, Inputs, KnownInputs, Reservoir, peak
+from jaxrc.reservoirs.base import Features, Inputs, KnownInputs, Reservoir, by_chunks, peak
 
 RESOLUTION = 0.45
 """The largest product of step and rate that is chosen. A traced run may reach twice this."""
@@ -201,24 +201,13 @@ class DelayReservoir(Reservoir):
 
     def advance(self, state: DelayState, inputs: Inputs) -> tuple[DelayState, Features]:
         steps = self._slots * self.substeps
-        # Chunks fit the cache, and a gradient keeps only the states between them. Both
-        # grow with the root of a long run's length.
-        chunks = in_chunks(
-            inputs, max(2 * self.history_cycles, 2**13 // steps, math.isqrt(len(inputs)) // 6)
-        )
-        counts = jnp.minimum(
-            len(inputs) - chunks.shape[1] * jnp.arange(len(chunks)), chunks.shape[1]
-        )
-        state, features = lax.scan(
-            jax.checkpoint(lambda *carried: self._advance_chunk(*carried), prevent_cse=False),
-            state,
-            (chunks, counts.astype(jnp.int32)),
-        )
-        return state, features.reshape(-1, self.nodes)[: len(inputs)]
+        # A gradient keeps one chunk and the states between chunks, so both grow as a root.
+        most = max(2 * self.history_cycles, 2**13 // steps, math.isqrt(len(inputs)) // 6)
+        return by_chunks(self._advance_chunk, state, inputs, most)
 
-    def _advance_chunk(self, state: DelayState, chunk: tuple) -> tuple[DelayState, Features]:
-        """Integrate a whole chunk, but end in the state after its first `count` inputs."""
-        inputs, count = chunk
+    def _advance_chunk(
+        self, state: DelayState, inputs: Inputs, count: Array
+    ) -> tuple[DelayState, Features]:
         steps = self._slots * self.substeps
         drive = matmul(inputs, self.input_gain * self.mask.reshape(self.nodes, -1).T)
         held = jnp.repeat(drive.reshape(-1, *self.lanes), self.substeps, axis=0)

@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Inexact
 from jaxrc.numerics.arrays import Scalar, as_series, columns
 from jaxrc.numerics.exponential import phi, rosenbrock_step
 from jaxrc.numerics.parameters import parameter, replace, setting, size
-from jaxrc.reservoirs.base import Features, Inputs, iterate
+from jaxrc.reservoirs.base import Features, Inputs, by_chunks, iterate
 from jaxrc.reservoirs.shifting import Shifting
 
 PerMode = Float[Array, " modes"]
@@ -132,21 +132,24 @@ class Modal(Shifting):
         return modes, self._empty_window()
 
     def advance(self, state: tuple, inputs: Inputs) -> tuple[tuple, Features]:
-        modes, window = state
-        modes, features = self.evolve(modes, inputs)
-        window, features = self._shift(window, features)
-        return (modes, window), features
+        most = max(4 * len(state[1]), 2**16 // len(self.eigenvalues))
+        return by_chunks(self._advance_chunk, state, inputs, most)
+
+    def _advance_chunk(self, state: tuple, inputs: Inputs, count: Array) -> tuple[tuple, Features]:
+        path, features = self.evolve(state[0], inputs)
+        window, features = self._shift(state[1], features, count)
+        return (path[count - 1], window), features
 
     def evolve(self, modes: Array, inputs: Inputs) -> tuple[Array, Features]:
-        """`advance` for the modes alone, without their shifts."""
+        """The modes after each input, and their features before any shift."""
         common, spectrum = modulation(self.alpha, self.epsilon, inputs), self.spectrum
         rates, forcing = common + spectrum, inputs[:, :1] * _combined(self.gains, self.quadratures)
         if not (self.discrete or self._nonlinear):
             decay = jnp.exp(common * self.dt) * jnp.exp(spectrum * self.dt)
             rates, forcing = decay, forcing * self.dt * phi(1, rates * self.dt, decay)
         step = self._flow if self._nonlinear and not self.discrete else self._right_side
-        modes, path = iterate(step, modes, rates, forcing)
-        return modes, path.real + path.imag if self._complex else path
+        path = iterate(step, modes, rates, forcing)[1]
+        return path, path.real + path.imag if self._complex else path
 
     def _right_side(self, q: Array, rate: Array, forcing: Array) -> Array:
         p2, p3 = self._polynomial

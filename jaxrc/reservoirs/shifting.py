@@ -57,9 +57,8 @@ class Shifting(Reservoir):
     def _empty_window(self) -> Features:
         return jnp.zeros((self.window + self.window_ahead + TAPS - 1, len(self.offsets)))
 
-    def _shift(self, window: Features, features: Features) -> tuple[Features, Features]:
-        """The next window, and the shifted features that `features` complete."""
-        known, steps = jnp.concatenate([window, features]), len(features)
-        return known[steps:], read_shifted(
-            known, len(window) - self.window_ahead, self.offsets, steps
-        )
+    def _shift(self, window: Features, features: Features, count: Any) -> tuple[Features, Features]:
+        """The window after `count` of `features`, and the shifted features that they complete."""
+        known, start = jnp.concatenate([window, features]), len(window) - self.window_ahead
+        shifted = read_shifted(known, start, self.offsets, len(features))
+        return jax.lax.dynamic_slice_in_dim(known, count, len(window)), shifted
