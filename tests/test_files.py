@@ -59,6 +59,26 @@ def test_text_as_people_save_it(tmp_path, text):
     assert any("time" in note for note in recording.notes)
 
 
+@pytest.mark.parametrize("text", TEXTS.values(), ids=TEXTS)
+def test_a_long_file_reads_like_a_short_one(tmp_path, text):
+    lines = text.split("\n")
+    longer = "\n".join(lines[:-12] + lines[-12:-2] * 100 + lines[-2:])
+    recording = rc.read_recording(written(tmp_path, longer), "u", "a,b")
+    assert len(recording.states) == 1020
+    assert_allclose(recording.states[:15], NODES[:15])
+    assert_allclose(recording.states[20:1000], recording.states[30:1010])
+    assert_allclose(recording.states[-5:], NODES[-5:])
+
+
+@pytest.mark.parametrize("line", [3, 300, 600, 1100])
+@pytest.mark.parametrize("cell", ["nan", "oops"])
+def test_a_fault_in_a_long_file_is_found(tmp_path, line, cell):
+    lines = ["t,u,a,b", *ROWS * 40]
+    lines[line - 1] = f"1,2,{cell},4"
+    with pytest.raises(ValueError, match=f"line {line}\\b"):
+        rc.read_recording(written(tmp_path, "\n".join(lines)), "u")
+
+
 def test_columns_by_number_wildcard_and_exclusion(tmp_path):
     assert_clean(rc.read_recording(written(tmp_path, BODY), 1))
     path = written(

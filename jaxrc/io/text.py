@@ -9,6 +9,9 @@ from jaxrc.io import layout
 
 Columns = dict[str, np.ndarray | str]
 """Each column's numbers, or the message that says why it has none."""
+Table = tuple[Columns, np.ndarray]
+_END = 200
+"""How many lines at each end of a file are expected to hold its titles, header and footer."""
 _ADVICE = "say which mark is the decimal one with decimal=',' or '.' (--decimal)"
 
 
@@ -62,7 +65,30 @@ def _numbers(cells: pd.Series, decimal: str | None) -> np.ndarray | int:
         return int(faulty.idxmax()) if faulty.any() else cells.to_numpy().astype(float)
 
 
-def read_table(path: Path, decimal: str | None = None) -> tuple[Columns, np.ndarray]:
+def _spliced(
+    lines: dict[int, str], delimiter: str, decimal: str | None, path: Path
+) -> Table | None:
+    """A long file whose middle is plain numbers, which NumPy reads ten times faster."""
+    numbers, texts = list(lines), list(lines.values())
+    ends = {n: lines[n] for n in numbers[: 2 * _END] + numbers[-2 * _END :]}
+    if decimal == "," or (delimiter != "," and any("," in line for line in ends.values())):
+        return None
+    try:
+        middle = np.loadtxt(
+            texts[_END:-_END], comments=None, delimiter=delimiter.strip(" ") or None, ndmin=2
+        )
+    except ValueError:
+        return None
+    columns, read = _parsed(ends, delimiter, decimal, path)
+    if len(columns) != middle.shape[1]:
+        return None
+    cut = np.searchsorted(read, numbers[2 * _END])
+    for (name, values), inner in zip(columns.items(), middle[_END:-_END].T, strict=True):
+        columns[name] = values if isinstance(values, str) else np.insert(values, cut, inner)
+    return columns, np.insert(read, cut, numbers[2 * _END : -2 * _END])
+
+
+def read_table(path: Path, decimal: str | None = None) -> Table:
     """The columns by name, or by number without a header, and each row's line number.
 
     Columns of dates or of text alone are left out.
@@ -75,10 +101,12 @@ def read_table(path: Path, decimal: str | None = None) -> tuple[Columns, np.ndar
         ) from None
     lines = {n: line for n, line in enumerate(text.split("\n"), 1) if _has_content(line)}
     delimiter = layout.find_delimiter(list(lines.values()), decimal)
-    rows, numbers = (
-        [layout.split(line, delimiter) for line in lines.values()],
-        np.array(list(lines)),
-    )
+    table = _spliced(lines, delimiter, decimal, path) if len(lines) > 4 * _END else None
+    return table or _parsed(lines, delimiter, decimal, path)
+
+
+def _parsed(lines: dict[int, str], delimiter: str, decimal: str | None, path: Path) -> Table:
+    rows, numbers = [layout.split(x, delimiter) for x in lines.values()], np.array(list(lines))
     body, width = layout.find_body(rows)
     if not body:
         raise ValueError(f"{path} holds no rows of numbers")
@@ -95,6 +123,7 @@ def read_table(path: Path, decimal: str | None = None) -> tuple[Columns, np.ndar
         names = names or layout.find_names(rows[: body[0]], width - 1, delimiter)
     if decimal is None and delimiter == "," and names is None:
         _refuse_torn_numbers(table, path)
+    text = "".join(lines.values())
     if decimal is None and "," in text and (delimiter != "," or '"' in text):
         decimal = _decimal(table, path)
 
