@@ -57,18 +57,22 @@ def main():
     theirs = cold_and_warm(
         lambda: on_all_cores(lambda r: baseline(r, inputs, 0.5)[-1], members), 2
     )[1]
-    cold, warm = cold_and_warm(
-        lambda: rc.sweep(
-            lambda r: rc.run(r, inputs)[-1], turning, {"delay": delays}, progress=False
-        )
-    )
-    show(
-        "64 delays, phase 0.3",
-        cold=cold,
-        warm=warm,
-        baseline_at_our_step=theirs,
-        ratio=theirs / warm,
-    )
+    wanted = baseline(members[20], inputs, 0.01)[-1]
+
+    def last_states():
+        return rc.sweep(lambda r: rc.run(r, inputs)[-1], turning, {"delay": delays}, progress=False)
+
+    for bits in 64, 32:
+        with jax.enable_x64(bits == 64):
+            cold, warm = cold_and_warm(last_states)
+            show(
+                f"64 delays, phase 0.3, float{bits}",
+                cold=cold,
+                warm=warm,
+                baseline_at_our_step=theirs,
+                ratio=theirs / warm,
+                error=np.abs(last_states().values[20] - wanted).max(),
+            )
 
     for phase in 0.0, 0.3:
         cost, memory = isolated(gradient, 40_000, phase)

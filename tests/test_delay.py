@@ -114,10 +114,14 @@ def test_derivatives_on_the_real_path():
     def mean(delay, phase):
         return rc.run(rc.replace(SMALL, delay=delay, phase=phase), INPUTS).mean()
 
+    def derivative(function):
+        return lambda x: jax.jvp(function, (x,), (1.0,))[1]
+
     slope = (mean(3.3 + 1e-5, 0) - mean(3.3 - 1e-5, 0)) / 2e-5
-    assert_allclose(jax.jacfwd(mean)(3.3, 0.0), slope, rtol=1e-4)
+    assert_allclose(jax.jit(derivative(lambda delay: mean(delay, 0.0)))(3.3), slope, rtol=1e-4)
     curvature = 2 * (mean(3.3, 1e-3) - mean(3.3, 0)) / 1e-6
-    assert_allclose(jax.jacfwd(jax.jacfwd(mean, 1), 1)(3.3, 0.0), curvature, rtol=1e-3)
+    second = jax.jit(derivative(derivative(lambda phase: mean(3.3, phase))))
+    assert_allclose(second(0.0), curvature, rtol=1e-3)
 
 
 def test_gradient_across_chunks():

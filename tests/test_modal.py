@@ -125,3 +125,18 @@ def test_a_forecast_refuses_look_ahead():
         rc.evaluate(rc.replace(modal, shifts=0.001), task)
     errors = jax.vmap(lambda s: rc.evaluate(rc.replace(modal, shifts=s), task).test)
     assert np.isnan(errors(jnp.array([-0.001, 0.0, 0.001]))).tolist() == [False, False, True]
+
+
+def test_a_run_of_several_chunks_ends_in_the_right_state(rng):
+    modal = rc.Modal(np.linspace(-100, 0, 200), shifts=np.linspace(-0.3, 0, 200))
+    inputs, state, pieces = rng.uniform(-1, 1, (1402, 1)), modal.init(), []
+    for part in np.split(inputs, 2):
+        state, features = modal.advance(state, part)
+        pieces.append(features)
+    modes, wanted = np.zeros(200), []
+    for (u,) in inputs:
+        rates = np.asarray(modal.eigenvalues) - 15 * (1 + 0.5 * u)
+        wanted.append(modes := np.exp(0.01 * rates) * modes + u * np.expm1(0.01 * rates) / rates)
+    features, wanted = np.concatenate(pieces), np.array(wanted)
+    assert_allclose(features[:, -1], wanted[:, -1], atol=1e-12)
+    assert_allclose(features[30:, 0], wanted[:-30, 0], atol=1e-12)
