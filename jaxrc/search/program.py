@@ -95,9 +95,9 @@ class Program:
             for x in leaves
         )
         plain = all(isinstance(x, jax.ShapeDtypeStruct | float | int) for x in described)
-        self.device = device or jax.config.jax_default_device or jax.local_devices()[0]
+        self.device = device or jax.default_device.value or jax.local_devices()[0]
         self._lowering = (_remembered if plain else _Lowering)(
-            function, structure, described, self.device, jax.config.jax_enable_x64
+            function, structure, described, self.device, jax.enable_x64.value
         )
         self.digest, self.outputs = self._lowering.digest, self._lowering.lowered.out_info
 

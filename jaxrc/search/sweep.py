@@ -82,7 +82,7 @@ class _Structure:
         if program := self._trying(lambda: self.job.program(ends[0])):
             return digest([program.digest, list(program.outputs)])
         code = getattr(getattr(self.job.function, "__code__", None), "co_code", b"")
-        return digest([code, *(self.job(values, jax.config.jax_enable_x64) for values in ends)])
+        return digest([code, *(self.job(values, jax.enable_x64.value) for values in ends)])
 
     def batches(
         self, size: int | None, workers: int, done: np.ndarray
@@ -149,7 +149,7 @@ def sweep(
     """
     if not isinstance(reservoir, Reservoir):
         raise TypeError(f"reservoir must be an rc.Reservoir, got {type(reservoir).__name__}")
-    reservoir, x64 = in_working_precision(reservoir), jax.config.jax_enable_x64
+    reservoir, x64 = in_working_precision(reservoir), jax.enable_x64.value
     grid, batch = Grid(reservoir, points), None if batch is None else as_count("batch", batch, 1)
     structures = [_Structure(function, reservoir, grid, *group) for group in grid.structures()]
     table, file = Table(grid), None
