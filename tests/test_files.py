@@ -168,3 +168,8 @@ def test_gaps_and_numbered_headers_are_not_passed_over_in_silence(tmp_path):
     with pytest.raises(ValueError, match="line 4"):
         rc.read_series(written(tmp_path, 'x\n1.5\n0.5\n""\n2.5\n0.1\n'))
     assert_clean(rc.read_recording(written(tmp_path, "7,8,9,12\n" + BODY), "8"))
+
+
+def test_the_middle_of_a_long_file_can_settle_its_commas(tmp_path):
+    path = written(tmp_path, "63,52\n" * 500 + "0.5,52\n" + "63,52\n" * 500)
+    assert rc.read_series(path, "0").min() == 0.5

@@ -140,3 +140,14 @@ def test_a_run_of_several_chunks_ends_in_the_right_state(rng):
     features, wanted = np.concatenate(pieces), np.array(wanted)
     assert_allclose(features[:, -1], wanted[:, -1], atol=1e-12)
     assert_allclose(features[30:, 0], wanted[:-30, 0], atol=1e-12)
+
+
+def test_modes_that_only_their_input_keeps_stable_have_a_gradient(rng):
+    inputs = rng.uniform(0.8, 1, 20_001)
+    options = {"alpha": -1, "epsilon": 2.2, "gains": 0.3, "discrete": True}
+
+    def power(quadratic):
+        modal = rc.Modal(np.linspace(2.8, 3.2, 100), quadratic=quadratic, **options)
+        return (rc.run(modal, inputs) ** 2).mean()
+
+    assert_allclose(jax.grad(power)(0.1), (power(0.1001) - power(0.0999)) / 2e-4, rtol=1e-5)

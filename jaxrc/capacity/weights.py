@@ -12,7 +12,6 @@ from jaxtyping import Array, Float
 
 from jaxrc.capacity.recording import autocorrelation
 from jaxrc.numerics.arrays import NeedsValuesError, Scalar, columns, is_traced, show
-from jaxrc.numerics.least_squares import errors, factorise, nested_errors, solve
 from jaxrc.numerics.polynomials import legendre
 from jaxrc.numerics.terms import Terms, as_lags, design_matrix, lags_within
 from jaxrc.tasks.task import Task
@@ -65,6 +64,7 @@ class TaskWeights(eqx.Module):
         return f"TaskWeights(total={show(self.total)}, lags={self.lags})"
 
 
+@eqx.filter_jit
 def _rows(task: Task, terms: Terms) -> Float[Array, "rows terms+targets"]:
     """The terms and the targets, on the training rows that have a whole past."""
     start, stop = max(task.washout, terms.reach), task.rows("train").stop
@@ -73,25 +73,50 @@ def _rows(task: Task, terms: Terms) -> Float[Array, "rows terms+targets"]:
     return jnp.hstack([design, columns(task.targets)[start:stop]])
 
 
-@eqx.filter_jit
-def _amplitudes(task: Task, terms: Terms) -> Array:
-    rows, n = _rows(task, terms), len(terms)
-    factor, spread = factorise(rows), rows.std(axis=0)
-    coefficients, bias = solve(factor, n, jnp.asarray(RIDGE), True)
+def _regress(centred: np.ndarray, features: int) -> list[np.ndarray]:
+    """R and Qᵀy of the ridge regression.
+
+    It runs on the host because each shape is met once, so compiling would outlast the work.
+    """
+    from scipy.linalg.lapack import dgeqrt  # Twice as fast as the usual QR.
+
+    stacked = np.vstack([centred, RIDGE**0.5 * np.eye(features, centred.shape[1])])
+    packed = dgeqrt(min(96, *stacked.shape), stacked)[0]
+    return np.hsplit(np.triu(packed[:features]), [features])
+
+
+def _amplitudes(task: Task, terms: Terms) -> Float[np.ndarray, "terms targets"]:
+    from scipy.linalg import solve_triangular  # Slow to import.
+
+    rows, n = np.asarray(_rows(task, terms), float), len(terms)
+    if not np.ptp(rows[:, n:], axis=0).all():
+        raise ValueError("task weights are undefined: a target is constant on the training split")
+    rows, spread = rows - rows.mean(axis=0), rows.std(axis=0)
+    coefficients = solve_triangular(*_regress(rows, n))
     amplitudes = coefficients * spread[:n, None] / spread[n:]
     # Orthogonal terms and the residual add up to the target's variance. Chance correlations in a
     # sample upset that by a few per cent, which is as much as the NMSE to be predicted. Where the
     # sum is within chance of 1, it is therefore the better estimate of the variance.
-    whole = (amplitudes**2).sum(axis=0) + errors(factor, coefficients, bias)
-    return amplitudes / jnp.sqrt(jnp.where(jnp.abs(whole - 1) < 6 / len(rows) ** 0.5, whole, 1))
+    missed = (rows[:, :n] @ coefficients - rows[:, n:]).var(axis=0) / spread[n:] ** 2
+    whole = (amplitudes**2).sum(axis=0) + missed
+    return amplitudes / np.sqrt(np.where(np.abs(whole - 1) < 6 / len(rows) ** 0.5, whole, 1))
 
 
-@eqx.filter_jit
-def _held_out_errors(task: Task, terms: Terms, order: np.ndarray) -> Array:
-    rows = _rows(task, terms)
-    rows = jnp.hstack([rows[:, order], rows[:, len(terms) :]])
-    split = 4 * len(rows) // 5
-    return nested_errors(factorise(rows[:split]), len(terms), jnp.asarray(RIDGE), rows[split:])
+def _held_out_errors(task: Task, terms: Terms, order: np.ndarray) -> Float[np.ndarray, " terms"]:
+    """The NMSE on the last fifth of the rows, with the first 1, 2, 3, ... terms in `order`."""
+    from scipy.linalg import solve_triangular
+
+    rows, n = np.asarray(_rows(task, terms), float), len(terms)
+    rows, split = np.hstack([rows[:, order], rows[:, n:]]), 4 * len(rows) // 5
+    fitted, held_out = np.split(rows - rows[:split].mean(axis=0), [split])
+    root, shares = _regress(fitted, n)
+    orthogonal = solve_triangular(root, held_out[:, :n].T, trans=1)
+    errors = [
+        ((np.cumsum(orthogonal * share[:, None], axis=0) - target) ** 2).mean(axis=1)
+        / (target.var() or np.nan)
+        for share, target in zip(shares.T, held_out[:, n:].T, strict=True)
+    ]
+    return np.mean(errors, axis=0)
 
 
 def choose_lags(task: Task) -> dict[int, int]:
@@ -111,7 +136,7 @@ def choose_lags(task: Task) -> dict[int, int]:
         terms = Terms(as_lags(chosen | {degree: room[-1]}), channels)
         needs = np.where(terms.degrees == degree, terms.variables.max(axis=1) // channels + 1, 0)
         ends = [(needs <= n).sum() - 1 for n in room]
-        scores = np.asarray(_held_out_errors(task, terms, np.argsort(needs, kind="stable")))[ends]
+        scores = _held_out_errors(task, terms, np.argsort(needs, kind="stable"))[ends]
         if scores.min() < 0.97 * error:
             best = int(np.argmax(scores <= 1.03 * scores.min() + 1e-7))
             chosen[degree], error = room[best], float(scores[best])
@@ -149,9 +174,7 @@ def _task_weights(task: Task, lags: Mapping[int, int]) -> TaskWeights:
             f"lags={dict(lags)} make {len(terms):,} terms, more than the task's {max(rows, 0):,} "
             "training steps can determine: give it more steps, or pass smaller lags"
         )
-    amplitudes = _amplitudes(task, terms)
-    if not np.isfinite(np.asarray(amplitudes)).all():
-        raise ValueError("task weights are undefined: a target is constant on the training split")
+    amplitudes = jnp.asarray(_amplitudes(task, terms))
     inputs = np.asarray(task.inputs)[: task.rows("train").stop]
     found = autocorrelation(inputs, max(terms.reach, 1) + 1)[1:].ravel()
     return TaskWeights(amplitudes, jnp.asarray(found[np.abs(found).argmax()]), terms, task.train)

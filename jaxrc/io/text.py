@@ -77,9 +77,9 @@ def _spliced(
         middle = np.loadtxt(
             texts[_END:-_END], comments=None, delimiter=delimiter.strip(" ") or None, ndmin=2
         )
+        columns, read = _parsed(ends, delimiter, decimal, path)
     except ValueError:
         return None
-    columns, read = _parsed(ends, delimiter, decimal, path)
     if len(columns) != middle.shape[1]:
         return None
     cut = np.searchsorted(read, numbers[2 * _END])

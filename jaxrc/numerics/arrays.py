@@ -116,12 +116,12 @@ def _(size: int, batched: list[bool], value: Array) -> tuple[Array, bool]:
     return batch_min(value.min(axis=0)), False
 
 
-def in_chunks(array: Array, most: int) -> Float[Array, "chunks size ..."]:
-    """Cut the first axis into equal chunks of at most `most` rows, ending with zeros."""
+def in_chunks(array: Array, most: int, mode: str = "constant") -> Float[Array, "chunks size ..."]:
+    """Cut the first axis into equal chunks of at most `most` rows, padded as `mode` says."""
     chunks = -(-len(array) // most)
     size = -(-len(array) // chunks)
     padding = [(0, chunks * size - len(array))] + [(0, 0)] * (array.ndim - 1)
-    return jnp.pad(array, padding).reshape(chunks, size, *array.shape[1:])
+    return jnp.pad(array, padding, mode).reshape(chunks, size, *array.shape[1:])
 
 
 def resize(series: Any, steps: int) -> Any:

@@ -171,19 +171,3 @@ def errors(
     fitted = triangle[:, :1] * offset + matmul(triangle[:, 1 : n + 1], weights)
     spread = (triangle[1:, n + 1 :] ** 2).sum(axis=0)
     return ((fitted - triangle[:, n + 1 :]) ** 2).sum(axis=0) / spread
-
-
-def nested_errors(
-    factor: Factor, features: int, ridge: Scalar, held_out: Float[Array, "rows columns"]
-) -> Float[Array, " features"]:
-    """The held-out NMSE of the regressions on the first 1, 2, 3, ... features, from one factor."""
-    top = _regularised(factor, features, ridge)
-    centred = held_out - factor.mean
-    orthogonal = solve_triangular(top[:, :features], centred[:, :features].T, trans=1)
-
-    def of_target(target: tuple[Array, Array]) -> Array:
-        shares, values = target
-        fitted = jnp.cumsum(orthogonal * shares[:, None], axis=0)
-        return ((fitted - values) ** 2).mean(axis=1) / values.var()
-
-    return lax.map(of_target, (top[:, features:].T, centred[:, features:].T)).mean(axis=0)

@@ -96,7 +96,8 @@ def by_chunks(
     `advance_chunk(state, inputs, count)` ends in the state after its first `count` inputs, since
     the last chunk is padded.
     """
-    chunks = in_chunks(inputs, most)
+    # Under zeros some reservoirs diverge, and even discarded rows would spoil the gradient.
+    chunks = in_chunks(inputs, most, "reflect")
     size = chunks.shape[1]
     counts = jnp.minimum(len(inputs) - size * jnp.arange(len(chunks), dtype=jnp.int32), size)
     step = jax.checkpoint(lambda state, row: advance_chunk(state, *row), prevent_cse=False)

@@ -6,12 +6,14 @@ import os
 import pickle
 import threading
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
+from threadpoolctl import threadpool_limits
 
 from jaxrc.numerics.parameters import replace, with_leaves
 from jaxrc.reservoirs.base import DivergenceError, Reservoir
@@ -30,6 +32,13 @@ def local_workers() -> int:
     if jax.default_backend() != "cpu":
         return jax.local_device_count()
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def one_blas_thread() -> AbstractContextManager:
+    """Batches already fill the cores, and BLAS threads that wait for a busy core spin."""
+    import scipy.linalg  # noqa: F401  JAX loads this library late, and it must be there by now.
+
+    return threadpool_limits(1, "blas")
 
 
 def _named(result: PyTree) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from jaxrc.numerics.arrays import NeedsValuesError, as_count, float_type
 from jaxrc.numerics.parameters import cover, field_at, paths, replace, reseeded
 from jaxrc.numerics.progress import progress_bar
 from jaxrc.reservoirs.base import Reservoir, in_working_precision
-from jaxrc.search.batches import Job, Rows, local_workers, packed, run_packed
+from jaxrc.search.batches import Job, Rows, local_workers, one_blas_thread, packed, run_packed
 from jaxrc.search.grid import SINGLE, Grid, Table
 from jaxrc.search.store import Store, digest
 
@@ -184,7 +184,7 @@ def sweep(
 
     before = int(table.done.sum())
     try:
-        with progress_bar(len(table.done), "sweep", progress, before) as bar:
+        with one_blas_thread(), progress_bar(len(table.done), "sweep", progress, before) as bar:
             for members, results in _completed(executor, calls(), window):
                 table.record(
                     members, {name: rows[: len(members)] for name, rows in results.items()}
