@@ -1,5 +1,6 @@
 """Capacities against ipc-module 1.0.1, which needs Python 3.12."""
 
+import jax
 import numpy as np
 from timing import KEY, cold_and_warm, isolated, seconds, show
 
@@ -28,7 +29,8 @@ def peer(states, inputs, lags):
     }
 
 
-def ours(steps, nodes, repeats):
+def ours(steps, nodes, repeats, bits=64):
+    jax.config.update("jax_enable_x64", bits == 64)
     states, inputs = recording(steps, nodes)
     times = [seconds(lambda: rc.ipc(states, inputs, {3: 50}, 1000).total) for _ in range(repeats)]
     return times[0], min(times)
@@ -41,24 +43,31 @@ def absurd(states, inputs):
         return str(error)
 
 
-def main():
+def compare(bits):
+    """Both get the same states and inputs, in this precision."""
     states, inputs = recording(40_000, 100)
-    (cold, warm), _ = isolated(ours, 40_000, 100, 4)
+    (cold, warm), _ = isolated(ours, 40_000, 100, 4, bits)
     theirs = {}
-    taken = seconds(lambda: theirs.update(peer(states, inputs, {3: 50})))
+    taken = seconds(lambda: theirs.update(peer(states, inputs.astype(states.dtype), {3: 50})))
+    capacity = rc.ipc(states, inputs, {3: 50}, 1000, basis="legendre")
     show(
-        "degree 3, 50 lags",
+        f"degree 3, 50 lags, float{bits}",
         cold=cold,
         warm=warm,
         peer=taken,
         cold_ratio=taken / cold,
         warm_ratio=taken / warm,
+        largest_difference=np.abs(
+            capacity.raw - np.array([theirs[t] for t in capacity.terms])
+        ).max(),
     )
-    capacity = rc.ipc(states, inputs, {3: 50}, 1000, basis="legendre")
-    show(
-        "difference from the peer",
-        largest=np.abs(capacity.raw - np.array([theirs[t] for t in capacity.terms])).max(),
-    )
+
+
+def main():
+    for bits in 64, 32:
+        with jax.enable_x64(bits == 64):
+            compare(bits)
+    states, inputs = recording(40_000, 100)
     (cold, _), memory = isolated(ours, 10**6, 50, 1)
     show("a million steps, 50 nodes", seconds=cold, GB=memory)
     show("refusing degree 10, 1000 lags", seconds=cold_and_warm(lambda: absurd(states, inputs))[0])

@@ -75,34 +75,33 @@ def _correlate(terms: Terms, table: Table, signals: Array, reduce: Callable) -> 
     size = _fft_size(reach + 1)
     hop = size - reach
 
-    # Patterns are cut into plain blocks. Each block of signals runs `reach` steps further.
-    table = table[:, -(len(signals) + reach) :]
-    starts = in_chunks(jnp.arange(-(-table.shape[1] // hop)), max(1, _SEGMENT // size))
+    # Signals are cut into plain blocks. Each block of a pattern starts `reach` steps earlier.
+    starts = in_chunks(jnp.arange(-(-len(signals) // hop)), max(1, _SEGMENT // size))
     segments, blocks = starts.shape
-    spare = segments * blocks * hop - table.shape[1]
-    table = jnp.pad(table, ((0, 0), (reach, spare)))
-    signals = jnp.pad(signals, ((reach, spare + reach), (0, 0)))
-    origins = blocks * hop * jnp.arange(segments)
+    spare = segments * blocks * hop - len(signals)
+    table = jnp.pad(table[:, -(len(signals) + reach) :], ((0, 0), (reach, spare)))
+    window = hop * jnp.arange(segments * blocks)[:, None] + jnp.arange(size + reach)
+    tables = table[:, window].reshape(len(table), segments, blocks, -1).swapaxes(0, 1)
 
-    def spectrum_of_signals(origin: Array) -> Float[Array, "frequencies blocks 2*signals"]:
-        window = origin + hop * jnp.arange(blocks)[:, None] + jnp.arange(size)
-        spectrum = jnp.fft.rfft(signals[window], axis=1).transpose(1, 0, 2)
+    def spectrum_of_signals(segment: Array) -> Float[Array, "frequencies blocks 2*signals"]:
+        padded = jnp.pad(segment, ((0, 0), (reach, 0), (0, 0)))
+        spectrum = jnp.fft.rfft(padded, axis=1).transpose(1, 0, 2)
         return jnp.concatenate([spectrum.real, spectrum.imag], axis=2)
 
-    spectra = lax.map(spectrum_of_signals, origins)
+    signals = jnp.pad(signals, ((0, spare), (0, 0))).reshape(segments, blocks, hop, width)
+    spectra = lax.map(spectrum_of_signals, signals)
 
     @jax.checkpoint
     def of_batch(chosen: tuple[Array, Array]) -> PyTree:
         count = len(chosen[0])
 
         def add_segment(total: Array, segment: tuple[Array, Array]) -> tuple[Array, None]:
-            origin, spectrum = segment
-            values = products(table, chosen, reach + origin, blocks * hop)
-            own = jnp.fft.rfft(values.reshape(count, blocks, hop), size).transpose(2, 0, 1)
+            table, spectrum = segment
+            own = jnp.fft.rfft(products(table, chosen, reach, size)).transpose(2, 0, 1)
             return total + matmul(jnp.concatenate([own.real, own.imag], axis=1), spectrum), None
 
         total = jnp.zeros((size // 2 + 1, 2 * count, 2 * width), table.dtype)
-        total = lax.scan(add_segment, total, (origins, spectra))[0]
+        total = lax.scan(add_segment, total, (tables, spectra))[0]
         real = total[:, :count, :width] + total[:, count:, width:]
         imaginary = total[:, :count, width:] - total[:, count:, :width]
         sums = jnp.fft.irfft(lax.complex(real, imaginary), size, axis=0)[: reach + 1]

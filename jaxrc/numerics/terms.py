@@ -151,12 +151,15 @@ def _variables(terms: Terms) -> np.ndarray:
     return np.concatenate(blocks)
 
 
-def products(table: Table, chosen: tuple, start: Any, steps: int) -> Float[Array, "terms steps"]:
+def products(
+    table: Float[Array, "polynomials *blocks time"], chosen: tuple, start: Any, steps: int
+) -> Float[Array, "terms *blocks steps"]:
     """The terms with these `factors`, at `steps` times from `start`, which is at least any lag."""
 
     def factor(row: Array, lag: Array) -> Array:
-        corner = (row, (start - lag).astype(row.dtype))
-        return lax.dynamic_slice(table, corner, (1, steps), allow_negative_indices=False)[0]
+        corner = (row, *[jnp.zeros_like(row)] * (table.ndim - 2), (start - lag).astype(row.dtype))
+        shape = (1, *table.shape[1:-1], steps)
+        return lax.dynamic_slice(table, corner, shape, allow_negative_indices=False)[0]
 
     rows, lags = chosen
     each = [jax.vmap(factor)(rows[:, k], lags[:, k]) for k in range(rows.shape[1])]
