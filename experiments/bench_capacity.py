@@ -43,31 +43,25 @@ def absurd(states, inputs):
         return str(error)
 
 
-def compare(bits):
-    """Both get the same states and inputs, in this precision."""
-    states, inputs = recording(40_000, 100)
-    (cold, warm), _ = isolated(ours, 40_000, 100, 4, bits)
-    theirs = {}
-    taken = seconds(lambda: theirs.update(peer(states, inputs.astype(states.dtype), {3: 50})))
-    capacity = rc.ipc(states, inputs, {3: 50}, 1000, basis="legendre")
-    show(
-        f"degree 3, 50 lags, float{bits}",
-        cold=cold,
-        warm=warm,
-        peer=taken,
-        cold_ratio=taken / cold,
-        warm_ratio=taken / warm,
-        largest_difference=np.abs(
-            capacity.raw - np.array([theirs[t] for t in capacity.terms])
-        ).max(),
-    )
-
-
 def main():
-    for bits in 64, 32:
-        with jax.enable_x64(bits == 64):
-            compare(bits)
     states, inputs = recording(40_000, 100)
+    theirs = {}
+    # The peer stays in float64: in float32 it misses these states' faint directions.
+    taken = min(cold_and_warm(lambda: theirs.update(peer(states, inputs, {3: 50})), 1))
+    for bits in 64, 32:
+        (cold, warm), _ = isolated(ours, 40_000, 100, 4, bits)
+        with jax.enable_x64(bits == 64):
+            capacity = rc.ipc(states, inputs, {3: 50}, 1000, basis="legendre")
+        wanted = np.array([theirs[term] for term in capacity.terms])
+        show(
+            f"degree 3, 50 lags, float{bits}",
+            cold=cold,
+            warm=warm,
+            peer=taken,
+            cold_ratio=taken / cold,
+            warm_ratio=taken / warm,
+            largest_difference=np.abs(np.asarray(capacity.raw) - wanted).max(),
+        )
     (cold, _), memory = isolated(ours, 10**6, 50, 1)
     show("a million steps, 50 nodes", seconds=cold, GB=memory)
     show("refusing degree 10, 1000 lags", seconds=cold_and_warm(lambda: absurd(states, inputs))[0])
