@@ -1,7 +1,6 @@
 """Kernel rank and generalisation rank (Legenstein and Maass)."""
 
 import equinox as eqx
-import jax
 from jax import lax
 from jaxtyping import Array, Int, PRNGKeyArray
 
@@ -36,7 +35,7 @@ def _rank(
 
     def spectrum(inputs: Array) -> Array:
         states = checked(reservoir, _final_states(reservoir, inputs))
-        return svd(jax.lax.stop_gradient(states - states.mean(axis=0)), compute_uv=False)
+        return svd(lax.stop_gradient(states - states.mean(axis=0)), compute_uv=False)
 
     # Both ranks are measured against one scale, or a reservoir that forgets nearly all would have
     # the full rank of the little that it keeps.

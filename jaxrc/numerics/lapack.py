@@ -1,7 +1,7 @@
 """Dense factorisations that take the members of a vmap one at a time on a CPU.
 
 Before jaxlib 0.11.2, a batched LAPACK call waits for the very thread pool that it runs on, so as
-many such calls at once as there are cores never return. Unbatched calls do not, and are no slower.
+many such calls at once as there are cores never return. Unbatched calls do not wait.
 """
 
 import functools

@@ -167,7 +167,7 @@ def _draw(key: Array, stream: int, shape: tuple[int, ...]) -> Array:
 
 @eqx.filter_jit
 def _links(key: Array, nodes: int, links: int) -> tuple[Array, Array]:
-    """Normal weights on random diagonals, which multiply three times faster than scattered ones."""
+    """Normal weights on random diagonals, which run about twice as fast as scattered ones."""
     keys = jax.random.split(jax.random.fold_in(unpack_key(key), 2))
     draws = jax.random.uniform(keys[0], (nodes,), jnp.float32)
     # Self-links come last, lest they be a small network's only ones.
