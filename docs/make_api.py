@@ -8,7 +8,7 @@ from pathlib import Path
 import equinox as eqx
 
 import jaxrc as rc
-from jaxrc.numerics.parameters import size_names
+from jaxrc.core.parameters import size_names
 
 SECTIONS = {
     "Reservoirs": """StuartLandau DelayReservoir MackeyGlass Ikeda LangKobayashi Ring Modal Network

@@ -12,21 +12,22 @@ from jaxrc.capacity.recording import CorrelatedInputError, autocorrelation
 from jaxrc.capacity.result import Capacity
 from jaxrc.capacity.surrogate import Surrogate
 from jaxrc.capacity.weights import TaskWeights, choose_lags, task_weights
+from jaxrc.core.parameters import cover, parameter, replace
 from jaxrc.io.archive import load, save
 from jaxrc.io.recording import Recording, read_recording, read_series
 from jaxrc.io.trace import virtual_nodes
-from jaxrc.numerics.parameters import cover, parameter, replace
-from jaxrc.reservoirs.base import DivergenceError, Reservoir, run
+from jaxrc.reservoirs.base import Reservoir
 from jaxrc.reservoirs.compose import Detector, Parallel, Series, Shifted
 from jaxrc.reservoirs.delay import DelayReservoir
 from jaxrc.reservoirs.esn import ESN
-from jaxrc.reservoirs.lyapunov import lyapunov_exponent
 from jaxrc.reservoirs.modal import Modal
 from jaxrc.reservoirs.network import Network
 from jaxrc.reservoirs.nodes import Ikeda, LangKobayashi, MackeyGlass, Ring
 from jaxrc.reservoirs.nvar import NVAR
 from jaxrc.reservoirs.ode import ODEReservoir
 from jaxrc.reservoirs.stuart_landau import StuartLandau
+from jaxrc.running.lyapunov import lyapunov_exponent
+from jaxrc.running.run import DivergenceError, run
 from jaxrc.search.annealing import Annealing
 from jaxrc.search.modes import optimise_modes
 from jaxrc.search.optimise import Optimum, optimise

@@ -12,8 +12,8 @@ from matplotlib.ticker import MaxNLocator
 
 from jaxrc.capacity import weights as _weights
 from jaxrc.capacity.result import Capacity
-from jaxrc.reservoirs.base import run
 from jaxrc.reservoirs.modal import Modal
+from jaxrc.running.run import run
 from jaxrc.search.optimise import Optimum
 from jaxrc.tasks.task import Task
 from jaxrc.training.model import Model

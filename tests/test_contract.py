@@ -9,8 +9,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxrc as rc
-from jaxrc.numerics.parameters import field_at, is_continuous, paths
-from jaxrc.reservoirs.base import advance
+from jaxrc.core.parameters import field_at, is_continuous, paths
+from jaxrc.running.run import advance
 from tests.helpers import KEY, Relaxation, TanhNode, register
 
 INPUTS = np.random.default_rng(0).uniform(-1, 1, 24)

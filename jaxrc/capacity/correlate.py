@@ -17,7 +17,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, PyTree
 
-from jaxrc.numerics.arrays import in_chunks, matmul
+from jaxrc.core.arrays import matmul
+from jaxrc.numerics.batching import in_chunks
 from jaxrc.numerics.terms import Table, Terms, factors, products
 
 _BATCH = 64

@@ -20,12 +20,14 @@ from jaxrc.capacity.recording import (
     whiten,
 )
 from jaxrc.capacity.result import MOST_PROJECTIONS, Capacity
+from jaxrc.core.arrays import Scalar, columns, matmul
+from jaxrc.core.checks import as_count, as_floats, unknown
+from jaxrc.core.random import as_key, uniform
 from jaxrc.numerics import polynomials
-from jaxrc.numerics.arrays import Scalar, as_count, as_floats, columns, matmul, unknown
 from jaxrc.numerics.least_squares import as_ridge
-from jaxrc.numerics.random import as_key, uniform
 from jaxrc.numerics.terms import Table, Terms, as_lags
-from jaxrc.reservoirs.base import Reservoir, run
+from jaxrc.reservoirs.base import Reservoir
+from jaxrc.running.run import run
 from jaxrc.training.readout import DEFAULT_RIDGE
 
 _SHUFFLES = 10

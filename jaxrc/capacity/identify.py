@@ -14,7 +14,9 @@ from jaxtyping import Array, ArrayLike, Float
 from jaxrc.capacity.correlate import correlate
 from jaxrc.capacity.recording import as_recording, require_independent, whiten
 from jaxrc.capacity.surrogate import Surrogate
-from jaxrc.numerics.arrays import NeedsValuesError, columns, in_chunks, is_traced, matmul
+from jaxrc.core.arrays import columns, is_traced, matmul
+from jaxrc.core.checks import NeedsValuesError
+from jaxrc.numerics.batching import in_chunks
 from jaxrc.numerics.lapack import solve_positive
 from jaxrc.numerics.least_squares import factorise
 from jaxrc.numerics.polynomials import orthonormal

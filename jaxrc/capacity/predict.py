@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxrc.capacity.result import Capacity
 from jaxrc.capacity.weights import TaskWeights, task_weights
-from jaxrc.numerics.arrays import Scalar, is_traced, matmul
+from jaxrc.core.arrays import Scalar, is_traced, matmul
 from jaxrc.numerics.least_squares import as_ridge
 from jaxrc.training.readout import DEFAULT_RIDGE
 

@@ -5,9 +5,10 @@ from jax import lax
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from jaxrc.capacity.estimate import probe
-from jaxrc.numerics.arrays import as_count
+from jaxrc.core.checks import as_count
 from jaxrc.numerics.lapack import svd
-from jaxrc.reservoirs.base import Reservoir, aligned, checked, prepare
+from jaxrc.reservoirs.base import Reservoir
+from jaxrc.running.run import aligned, checked, prepare
 
 
 @eqx.filter_jit

@@ -7,15 +7,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from jaxrc.numerics.arrays import (
-    as_count,
-    as_numbers,
-    as_series,
-    columns,
-    float_type,
-    is_traced,
-    matmul,
-)
+from jaxrc.core.arrays import columns, float_type, is_traced, matmul
+from jaxrc.core.checks import as_count, as_numbers, as_series
 from jaxrc.numerics.lapack import inverse_root, qr, solve_triangular
 from jaxrc.numerics.least_squares import factorise, whitener
 

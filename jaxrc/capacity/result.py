@@ -9,7 +9,8 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxrc.capacity.recording import shrinkage
-from jaxrc.numerics.arrays import Scalar, matmul, show
+from jaxrc.core.arrays import Scalar, matmul
+from jaxrc.core.printing import show
 from jaxrc.numerics.least_squares import as_ridge
 from jaxrc.numerics.terms import Terms
 

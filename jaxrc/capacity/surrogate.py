@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxrc.numerics.arrays import Scalar, is_traced, matmul
-from jaxrc.numerics.parameters import key_field, parameter
+from jaxrc.core.arrays import Scalar, is_traced, matmul
+from jaxrc.core.parameters import key_field, parameter
+from jaxrc.core.random import noise_at
 from jaxrc.numerics.polynomials import Basis
-from jaxrc.numerics.random import noise_at
 from jaxrc.numerics.terms import expand, factors
 from jaxrc.reservoirs.base import Features, Inputs, KnownInputs, Reservoir
 

@@ -11,7 +11,9 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxrc.capacity.recording import autocorrelation
-from jaxrc.numerics.arrays import NeedsValuesError, Scalar, columns, is_traced, show
+from jaxrc.core.arrays import Scalar, columns, is_traced
+from jaxrc.core.checks import NeedsValuesError
+from jaxrc.core.printing import show
 from jaxrc.numerics.polynomials import legendre
 from jaxrc.numerics.terms import Terms, as_lags, design_matrix, lags_within
 from jaxrc.tasks.task import Task

@@ -10,7 +10,7 @@ import jaxrc as rc
 from jaxrc.capacity.estimate import probe
 from jaxrc.cli import options as o
 from jaxrc.cli import output
-from jaxrc.numerics.progress import progress_bar
+from jaxrc.core.progress import progress_bar
 from jaxrc.numerics.terms import lags_within
 from jaxrc.training.readout import DEFAULT_RIDGE
 

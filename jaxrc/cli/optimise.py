@@ -9,9 +9,10 @@ from typer import Option
 import jaxrc as rc
 from jaxrc.cli import options as o
 from jaxrc.cli import output
-from jaxrc.numerics.arrays import show, unknown
-from jaxrc.numerics.atomic import writable
-from jaxrc.numerics.parameters import field_at, paths
+from jaxrc.core.atomic import writable
+from jaxrc.core.checks import unknown
+from jaxrc.core.parameters import field_at, paths
+from jaxrc.core.printing import show
 from jaxrc.training.readout import DEFAULT_RIDGE
 
 _FORM = "NAME=LOW:HIGH[:log]"

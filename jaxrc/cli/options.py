@@ -12,8 +12,8 @@ from jaxtyping import PRNGKeyArray
 from typer import Option
 
 import jaxrc as rc
-from jaxrc.numerics.arrays import as_count, unknown
-from jaxrc.numerics.random import uniform
+from jaxrc.core.checks import as_count, unknown
+from jaxrc.core.random import uniform
 
 TASKS = {
     name.replace("_", "-"): getattr(rc.tasks, name)

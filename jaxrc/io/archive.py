@@ -15,8 +15,8 @@ import numpy as np
 from jaxrc.capacity.result import Capacity
 from jaxrc.capacity.surrogate import Surrogate
 from jaxrc.capacity.weights import TaskWeights
-from jaxrc.numerics.atomic import atomically
-from jaxrc.numerics.parameters import Parametrised, size_names
+from jaxrc.core.atomic import atomically
+from jaxrc.core.parameters import Parametrised, size_names
 from jaxrc.numerics.polynomials import Basis
 from jaxrc.numerics.terms import Terms
 from jaxrc.reservoirs import compose, esn, modal, network, nodes, nvar, stuart_landau
@@ -93,7 +93,7 @@ def _decode(node: Any, archive: zipfile.ZipFile, classes: dict[str, type]) -> An
         return kind(**values)
     module = object.__new__(kind)  # Its own constructor takes other arguments than its fields.
     for name in _field_names(kind):
-        object.__setattr__(module, name, values[name])
+        object.__setattr__(module, name, values[name] if name in values else getattr(kind, name))
     return module
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float
 
-from jaxrc.numerics.arrays import unknown
+from jaxrc.core.checks import unknown
 
 _UNIT = re.compile(r"\s*[\[(][^\])]*[\])]$")
 _TIME = re.compile(

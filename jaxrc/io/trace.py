@@ -3,7 +3,8 @@
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
-from jaxrc.numerics.arrays import as_count, as_numbers, as_series, columns
+from jaxrc.core.arrays import columns
+from jaxrc.core.checks import as_count, as_numbers, as_series
 
 
 def virtual_nodes(

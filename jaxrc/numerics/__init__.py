@@ -1,1 +1,1 @@
-"""Array checks, parameters and the numerical kernels that know nothing of reservoirs."""
+"""Integrators, least squares and polynomials: arrays in, arrays out."""

@@ -19,7 +19,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Int, PyTree
 
-from jaxrc.numerics.arrays import Scalar
+from jaxrc.core.arrays import Scalar
 from jaxrc.numerics.delay_line import join, length, march, preceding, rows, tree_map
 
 State = tuple[Array, ...]

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Int, PyTree
 
-from jaxrc.numerics.arrays import batch_min
+from jaxrc.numerics.batching import batch_min
 
 tree_map = jax.tree.map
 

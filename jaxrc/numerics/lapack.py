@@ -14,7 +14,7 @@ from jax import lax
 from jax.scipy import linalg
 from jaxtyping import Array, Float
 
-from jaxrc.numerics.arrays import matmul
+from jaxrc.core.arrays import matmul
 
 Square = Float[Array, "n n"]
 

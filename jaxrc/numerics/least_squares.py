@@ -13,11 +13,23 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from jaxrc.numerics.arrays import Scalar, as_floats, in_chunks, is_traced, matmul, show
+from jaxrc.core.arrays import Scalar, is_traced, matmul
+from jaxrc.core.checks import as_floats
+from jaxrc.core.printing import show
+from jaxrc.numerics.batching import in_chunks
 from jaxrc.numerics.lapack import solve_factored, solve_triangular, svd
 from jaxrc.numerics.qr import absorb_rows
 
 _CHUNK = 2048
+
+
+def least_ridge(dtype: Any) -> float:
+    """The smallest ridge that states of this precision bear.
+
+    It is relative to the mean squared singular value of the centred states. Below it, their
+    rounding would decide the gradient.
+    """
+    return 1e-10 if jnp.finfo(dtype).bits <= 32 else 1e-22
 
 
 class Factor(NamedTuple):

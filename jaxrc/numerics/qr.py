@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxrc.numerics.arrays import matmul
+from jaxrc.core.arrays import matmul
 from jaxrc.numerics.lapack import qr, solve_triangular
 
 _PANEL = 128

@@ -16,7 +16,8 @@ from jax import lax
 from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, Float
 
-from jaxrc.numerics.arrays import in_chunks, is_traced, matmul
+from jaxrc.core.arrays import is_traced, matmul
+from jaxrc.numerics.batching import in_chunks
 
 Weights = Float[Array, "rows links"]
 Sources = Float[Array, "*rows links"] | None

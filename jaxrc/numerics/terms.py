@@ -18,7 +18,9 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jaxrc.numerics.arrays import as_count, in_chunks, matmul
+from jaxrc.core.arrays import matmul
+from jaxrc.core.checks import as_count
+from jaxrc.numerics.batching import in_chunks
 
 MOST_TERMS = 2_000_000
 BLOCK_ROWS = 1024

@@ -9,18 +9,10 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxrc.numerics.arrays import is_traced
-from jaxrc.numerics.parameters import assign, key_field, needs_accuracy, parameter, setting
-from jaxrc.numerics.random import noise_at
-from jaxrc.reservoirs.base import (
-    Features,
-    Inputs,
-    KnownInputs,
-    Reservoir,
-    check_channels,
-    extended,
-    run,
-)
+from jaxrc.core.arrays import is_traced
+from jaxrc.core.parameters import assign, key_field, needs_accuracy, parameter, setting
+from jaxrc.core.random import noise_at
+from jaxrc.reservoirs.base import Features, Inputs, KnownInputs, Reservoir, check_channels, extended
 from jaxrc.reservoirs.shifting import Shifting
 
 
@@ -75,7 +67,7 @@ class Series(_Composite):
         first, between = self.first.suited_to(inputs), None
         if inputs is not None and not is_traced(first) and needs_accuracy(self.second):
             with jax.core.eval_context():
-                between = np.asarray(run(first, inputs))
+                between = np.asarray(first.advance(first.init(), jnp.asarray(inputs))[1])
         return assign(self, first=first, second=self.second.suited_to(between))
 
     def init(self) -> tuple:

@@ -11,11 +11,12 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jaxrc.numerics.arrays import Scalar, as_floats, is_traced, matmul
+from jaxrc.core.arrays import Scalar, is_traced, matmul
+from jaxrc.core.checks import as_floats
+from jaxrc.core.parameters import assign, key_field, parameter, setting, size
+from jaxrc.core.random import noise_at, unpack_key
 from jaxrc.numerics.delay import History, State, constant_history, integrate
 from jaxrc.numerics.delay_line import length, rows
-from jaxrc.numerics.parameters import assign, key_field, parameter, setting, size
-from jaxrc.numerics.random import noise_at, unpack_key
 from jaxrc.reservoirs.base import Features, Inputs, KnownInputs, Reservoir, by_chunks, peak
 
 RESOLUTION = 0.45

@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxrc.numerics.arrays import Scalar, as_floats, as_numbers, columns, is_traced, unknown
-from jaxrc.numerics.parameters import key_field, parameter, setting
-from jaxrc.numerics.random import normal, uniform, unpack_key
+from jaxrc.core.arrays import Scalar, columns, is_traced
+from jaxrc.core.checks import as_floats, as_numbers, unknown
+from jaxrc.core.parameters import key_field, parameter, setting
+from jaxrc.core.random import normal, uniform, unpack_key
 from jaxrc.numerics.sparse import densified, product, spectral_radius
 from jaxrc.reservoirs.base import Features, Inputs, Reservoir, iterate
 

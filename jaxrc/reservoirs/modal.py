@@ -9,9 +9,10 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Inexact
 
-from jaxrc.numerics.arrays import Scalar, as_series, columns
+from jaxrc.core.arrays import Scalar, columns
+from jaxrc.core.checks import as_series
+from jaxrc.core.parameters import parameter, replace, setting, size
 from jaxrc.numerics.exponential import phi, rosenbrock_step
-from jaxrc.numerics.parameters import parameter, replace, setting, size
 from jaxrc.reservoirs.base import Features, Inputs, by_chunks, iterate
 from jaxrc.reservoirs.shifting import Shifting
 

@@ -10,9 +10,10 @@ from jax import lax
 from jax.scipy.linalg import expm
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from jaxrc.numerics.arrays import NeedsValuesError, Scalar, as_count, as_floats, is_traced, matmul
-from jaxrc.numerics.parameters import parameter, setting, size
-from jaxrc.numerics.random import as_key, uniform
+from jaxrc.core.arrays import Scalar, is_traced, matmul
+from jaxrc.core.checks import NeedsValuesError, as_count, as_floats
+from jaxrc.core.parameters import parameter, setting, size
+from jaxrc.core.random import as_key, uniform
 from jaxrc.reservoirs.base import Features, Inputs, Reservoir, iterate
 from jaxrc.reservoirs.modal import Modal, modulation
 

@@ -6,9 +6,9 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxrc.numerics.arrays import Scalar
+from jaxrc.core.arrays import Scalar
+from jaxrc.core.parameters import parameter, setting
 from jaxrc.numerics.delay import State
-from jaxrc.numerics.parameters import parameter, setting
 from jaxrc.reservoirs.delay import DelayReservoir, DelayState
 from jaxrc.reservoirs.stuart_landau import StuartLandau, quarter_turn
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from jaxrc.numerics.arrays import unknown
-from jaxrc.numerics.parameters import setting
+from jaxrc.core.checks import unknown
+from jaxrc.core.parameters import setting
 from jaxrc.numerics.polynomials import legendre, monomials
 from jaxrc.numerics.terms import Lags, Terms, as_lags, design_matrix
 from jaxrc.reservoirs.base import Features, Inputs, Reservoir, extended

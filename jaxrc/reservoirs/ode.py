@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, PyTree
 
-from jaxrc.numerics.arrays import Scalar
-from jaxrc.numerics.parameters import parameter, setting
+from jaxrc.core.arrays import Scalar
+from jaxrc.core.parameters import parameter, setting
 from jaxrc.reservoirs.base import Features, Inputs, Reservoir
 
 

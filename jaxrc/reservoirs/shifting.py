@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxrc.numerics.arrays import is_traced
+from jaxrc.core.arrays import is_traced
+from jaxrc.core.parameters import size
 from jaxrc.numerics.interpolation import TAPS, newest_sample, read_shifted
-from jaxrc.numerics.parameters import size
 from jaxrc.reservoirs.base import Features, Reservoir
 
 MOST_SHIFT = 2**16

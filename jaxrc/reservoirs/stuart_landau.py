@@ -5,9 +5,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from jaxrc.numerics.arrays import Scalar, batch_min
+from jaxrc.core.arrays import Scalar
+from jaxrc.core.parameters import parameter
+from jaxrc.numerics.batching import batch_min
 from jaxrc.numerics.delay import State
-from jaxrc.numerics.parameters import parameter
 from jaxrc.reservoirs.base import Features, Inputs
 from jaxrc.reservoirs.delay import DelayReservoir, DelayState
 

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxrc.numerics.arrays import Scalar
-from jaxrc.numerics.random import normal, uniform
+from jaxrc.core.arrays import Scalar
+from jaxrc.core.random import normal, uniform
 from jaxrc.search.methods import Method, Turn, Visit, finite, select
 from jaxrc.search.space import Point, Space
 

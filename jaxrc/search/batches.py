@@ -15,8 +15,9 @@ import numpy as np
 from jaxtyping import PyTree
 from threadpoolctl import threadpool_limits
 
-from jaxrc.numerics.parameters import replace, with_leaves
-from jaxrc.reservoirs.base import DivergenceError, Reservoir
+from jaxrc.core.parameters import replace, with_leaves
+from jaxrc.reservoirs.base import Reservoir
+from jaxrc.running.run import DivergenceError
 from jaxrc.search.grid import SINGLE
 from jaxrc.search.program import Program
 

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxrc.numerics.arrays import as_floats, as_numbers, unknown
-from jaxrc.numerics.parameters import field_at, is_continuous, paths
+from jaxrc.core.checks import as_floats, as_numbers, unknown
+from jaxrc.core.parameters import field_at, is_continuous, paths
 from jaxrc.reservoirs.base import Reservoir
 
 if TYPE_CHECKING:

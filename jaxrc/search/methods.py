@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
-from jaxrc.numerics.arrays import Scalar
-from jaxrc.numerics.random import uniform
+from jaxrc.core.arrays import Scalar
+from jaxrc.core.random import uniform
 from jaxrc.search.space import Point, Space
 
 

@@ -8,11 +8,12 @@ import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from jaxrc.numerics.arrays import Scalar, unknown
+from jaxrc.core.arrays import Scalar, in_working_precision
+from jaxrc.core.checks import unknown
+from jaxrc.core.parameters import replace
 from jaxrc.numerics.least_squares import as_ridge
-from jaxrc.numerics.parameters import replace
-from jaxrc.reservoirs.base import aligned, in_working_precision
 from jaxrc.reservoirs.modal import Modal
+from jaxrc.running.run import aligned
 from jaxrc.search.annealing import Annealing
 from jaxrc.search.optimise import Optimum, minimise
 from jaxrc.search.projection import Projection, stride_for

@@ -13,11 +13,13 @@ import optax
 from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
-from jaxrc.numerics.arrays import Scalar, as_count, float_type
-from jaxrc.numerics.parameters import Printed, needs_accuracy
-from jaxrc.numerics.progress import progress_bar
-from jaxrc.numerics.random import as_key, uniform
-from jaxrc.reservoirs.base import Reservoir, in_working_precision
+from jaxrc.core.arrays import Scalar, float_type, in_working_precision
+from jaxrc.core.checks import as_count
+from jaxrc.core.parameters import needs_accuracy
+from jaxrc.core.printing import Printed
+from jaxrc.core.progress import progress_bar
+from jaxrc.core.random import as_key, uniform
+from jaxrc.reservoirs.base import Reservoir
 from jaxrc.search.methods import Descent, Method, Turn, Visit, select
 from jaxrc.search.program import Program
 from jaxrc.search.space import Interval, Space

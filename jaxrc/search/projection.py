@@ -17,11 +17,11 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxrc.numerics.arrays import Scalar, columns
+from jaxrc.core.arrays import Scalar, columns
+from jaxrc.core.parameters import assign
+from jaxrc.core.random import uniform
 from jaxrc.numerics.interpolation import TAPS, read_shifted
 from jaxrc.numerics.lapack import inverse_root, solve_positive
-from jaxrc.numerics.parameters import assign
-from jaxrc.numerics.random import uniform
 from jaxrc.reservoirs.modal import PER_MODE, Modal
 from jaxrc.search.methods import Method, Turn, Visit, finite, select
 from jaxrc.search.space import Point, Space

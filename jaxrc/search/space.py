@@ -11,8 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxrc.numerics.arrays import as_numbers, float_type, show
-from jaxrc.numerics.parameters import (
+from jaxrc.core.arrays import float_type
+from jaxrc.core.checks import as_numbers
+from jaxrc.core.parameters import (
     assign,
     corners,
     field_at,
@@ -21,6 +22,7 @@ from jaxrc.numerics.parameters import (
     widened,
     with_leaves,
 )
+from jaxrc.core.printing import show
 from jaxrc.reservoirs.base import Reservoir
 
 Point = Float[Array, " coordinates"]

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrc.numerics.atomic import atomically, writable
+from jaxrc.core.atomic import atomically, writable
 from jaxrc.search.grid import Table
 
 FORMAT = 1

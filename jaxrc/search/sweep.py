@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from jaxrc.numerics.arrays import NeedsValuesError, as_count, float_type
-from jaxrc.numerics.parameters import cover, field_at, paths, replace, reseeded
-from jaxrc.numerics.progress import progress_bar
-from jaxrc.reservoirs.base import Reservoir, in_working_precision
+from jaxrc.core.arrays import float_type, in_working_precision
+from jaxrc.core.checks import NeedsValuesError, as_count
+from jaxrc.core.parameters import cover, field_at, paths, replace, reseeded
+from jaxrc.core.progress import progress_bar
+from jaxrc.reservoirs.base import Reservoir
 from jaxrc.search.batches import Job, Rows, local_workers, one_blas_thread, packed, run_packed
 from jaxrc.search.grid import SINGLE, Grid, Table
 from jaxrc.search.store import Store, digest

@@ -7,8 +7,9 @@ import jax
 import numpy as np
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
-from jaxrc.numerics.arrays import NeedsValuesError, as_count, as_numbers, is_traced, unknown
-from jaxrc.numerics.random import as_key
+from jaxrc.core.arrays import is_traced
+from jaxrc.core.checks import NeedsValuesError, as_count, as_numbers, unknown
+from jaxrc.core.random import as_key
 from jaxrc.tasks import systems
 from jaxrc.tasks.task import Task, forecasting, normalised
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from jaxrc.numerics.arrays import as_count, unknown
+from jaxrc.core.checks import as_count, unknown
 from jaxrc.tasks import systems
 from jaxrc.tasks.benchmarks import nudged, splits
 from jaxrc.tasks.task import Task, normalised

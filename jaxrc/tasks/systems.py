@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxrc.numerics.arrays import as_numbers
+from jaxrc.core.checks import as_numbers
 from jaxrc.numerics.delay import constant_history, integrate
 
 Trajectory = Float[np.ndarray, "time variables"]

@@ -7,8 +7,10 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxrc.numerics.arrays import as_count, as_numbers, as_series, columns, is_traced
-from jaxrc.numerics.parameters import Printed, assign
+from jaxrc.core.arrays import columns, is_traced
+from jaxrc.core.checks import as_count, as_numbers, as_series
+from jaxrc.core.parameters import assign
+from jaxrc.core.printing import Printed
 from jaxrc.numerics.terms import as_lags
 
 SPLITS = ("train", "validation", "test")

@@ -10,10 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxrc.numerics.arrays import as_series, bucket, columns, resize, unknown
+from jaxrc.core.arrays import columns
+from jaxrc.core.checks import as_series, unknown
+from jaxrc.core.printing import Printed
+from jaxrc.numerics.batching import bucket, resize
 from jaxrc.numerics.least_squares import as_ridge
-from jaxrc.numerics.parameters import Printed
-from jaxrc.reservoirs.base import Reservoir, aligned, checked, prepare
+from jaxrc.reservoirs.base import Reservoir
+from jaxrc.running.run import aligned, checked, prepare
 from jaxrc.training.fit import absorb
 from jaxrc.training.model import Model
 from jaxrc.training.readout import DEFAULT_RIDGE, Ridge, readout

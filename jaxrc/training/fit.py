@@ -9,10 +9,13 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Int
 
-from jaxrc.numerics.arrays import Scalar, bucket, columns, is_traced, matmul, resize
+from jaxrc.core.arrays import Scalar, columns, is_traced, matmul
+from jaxrc.core.parameters import widened
+from jaxrc.core.printing import Printed
+from jaxrc.numerics.batching import bucket, resize
 from jaxrc.numerics.least_squares import Factor, factorise
-from jaxrc.numerics.parameters import Printed, widened
-from jaxrc.reservoirs.base import Features, Reservoir, aligned, checked, prepare
+from jaxrc.reservoirs.base import Features, Reservoir
+from jaxrc.running.run import aligned, checked, prepare
 from jaxrc.tasks.task import SPLITS, Task
 from jaxrc.training.metrics import nmse
 from jaxrc.training.model import Model

@@ -6,10 +6,12 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import ArrayLike, PyTree
 
-from jaxrc.numerics.arrays import as_count
+from jaxrc.core.checks import as_count
+from jaxrc.core.parameters import assign
+from jaxrc.core.printing import Printed
 from jaxrc.numerics.least_squares import Factor, as_ridge
-from jaxrc.numerics.parameters import Printed, assign
-from jaxrc.reservoirs.base import Reservoir, advance, checked, prepare
+from jaxrc.reservoirs.base import Reservoir
+from jaxrc.running.run import advance, checked, prepare
 from jaxrc.tasks.task import Task
 from jaxrc.training.fit import absorb
 from jaxrc.training.model import Model, require_causal

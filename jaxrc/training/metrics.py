@@ -3,7 +3,8 @@
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
-from jaxrc.numerics.arrays import Scalar, as_floats, as_series, columns
+from jaxrc.core.arrays import Scalar, columns
+from jaxrc.core.checks import as_floats, as_series
 
 
 def _paired(predictions: ArrayLike, targets: ArrayLike) -> tuple[Array, Array]:

@@ -4,18 +4,11 @@ import equinox as eqx
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, PyTree
 
-from jaxrc.numerics.arrays import Scalar, as_count, columns, matmul
-from jaxrc.numerics.parameters import Printed
-from jaxrc.reservoirs.base import (
-    Features,
-    Inputs,
-    Reservoir,
-    advance,
-    checked,
-    in_working_precision,
-    prepare,
-    run,
-)
+from jaxrc.core.arrays import Scalar, columns, in_working_precision, matmul
+from jaxrc.core.checks import as_count
+from jaxrc.core.printing import Printed
+from jaxrc.reservoirs.base import Features, Inputs, Reservoir
+from jaxrc.running.run import advance, checked, prepare, run
 
 Outputs = Float[Array, "time *targets"]
 

@@ -9,7 +9,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxrc.numerics.arrays import as_floats, is_traced, unknown
+from jaxrc.core.arrays import is_traced
+from jaxrc.core.checks import as_floats, unknown
 from jaxrc.numerics.least_squares import Factor, as_ridge, errors, ridge_path, solve
 
 DEFAULT_RIDGE = 1e-6

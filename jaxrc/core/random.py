@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxrc.numerics.arrays import float_type
+from jaxrc.core.arrays import float_type
 
 
 def as_key(key: Any) -> PRNGKeyArray:

@@ -7,8 +7,10 @@ from jax import lax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, ArrayLike, PyTree
 
-from jaxrc.numerics.arrays import Scalar, as_count, columns, is_traced, matmul
-from jaxrc.reservoirs.base import Inputs, Reservoir, advance, in_working_precision, prepare, run
+from jaxrc.core.arrays import Scalar, columns, in_working_precision, is_traced, matmul
+from jaxrc.core.checks import as_count
+from jaxrc.reservoirs.base import Inputs, Reservoir
+from jaxrc.running.run import advance, prepare, run
 
 
 def _flat(tree: PyTree) -> Array:

@@ -15,8 +15,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrc.numerics.arrays import as_count, as_floats, is_traced, show, unknown
-from jaxrc.numerics.random import as_key, pack_key
+from jaxrc.core.arrays import is_traced
+from jaxrc.core.checks import as_count, as_floats, unknown
+from jaxrc.core.printing import Printed, show
+from jaxrc.core.random import as_key, pack_key
 
 Module = TypeVar("Module", bound=eqx.Module)
 
@@ -62,15 +64,6 @@ def size(*, for_accuracy: bool = False) -> Any:
 def key_field() -> Any:
     """Declare the field `key`, which keeps a key so that a module can be drawn again."""
     return eqx.field(default=None, kw_only=True, repr=False)
-
-
-class Printed(eqx.Module):
-    """A module that shows its values where Equinox shows `f64[]`."""
-
-    def __repr__(self) -> str:
-        values = {f.name: getattr(self, f.name) for f in dataclasses.fields(self) if f.repr}
-        shown = (f"{name}={show(value)}" for name, value in values.items() if value is not None)
-        return f"{type(self).__name__}({', '.join(shown)})"
 
 
 class Parametrised(Printed):

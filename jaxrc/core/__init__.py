@@ -1,0 +1,1 @@
+"""What every layer uses: parameters, checks at the boundary, keys, progress and atomic files."""
