@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 
 from jaxrc.core.arrays import Scalar
 from jaxrc.core.random import normal, uniform
-from jaxrc.search.methods import Method, Turn, Visit, finite, select
+from jaxrc.search.methods import Method, StepContext, Visit, finite, select
 from jaxrc.search.space import Point, Space
 
 
@@ -47,9 +47,9 @@ class Annealing(Method):
             Visit(point, unknown), jnp.full(space.groups.max() + 1, 0.1, point.dtype), unknown
         )
 
-    def step(self, state: _Walker, turn: Turn) -> tuple[_Walker, Visit]:
+    def step(self, state: _Walker, context: StepContext) -> tuple[_Walker, Visit]:
         (point, loss), strides, log_change = state
-        keys = jax.random.split(turn.key, 4)
+        keys = jax.random.split(context.key, 4)
         group = jax.random.randint(keys[0], (), 0, len(strides), jnp.int32)
         jump_draw, accept_draw = uniform(keys[1], (2,))
         lost, jump = jnp.isinf(loss), jump_draw < self.jumps
@@ -57,15 +57,15 @@ class Annealing(Method):
         moved = point + strides[group] * normal(keys[2], point.shape)
         reflected = jnp.abs((moved + 1) % 2 - 1)
         proposal = jnp.where(jump | lost, uniform(keys[3], point.shape), reflected)
-        chosen = ((turn.space.groups == group) | lost) & (turn.elapsed > 0)
+        chosen = ((context.space.groups == group) | lost) & (context.elapsed > 0)
         trial = jnp.where(chosen, proposal, point)
-        visit = Visit(trial, finite(turn.loss(trial)))
+        visit = Visit(trial, finite(context.loss(trial)))
 
         change = visit.loss - loss
         seen = jnp.log(jnp.abs(change))
         blended = jnp.where(jnp.isinf(log_change), seen, 0.97 * log_change + 0.03 * seen)
         log_change = jnp.where(jnp.isfinite(seen), blended, log_change)
-        temperature = jnp.exp(log_change) * self.start * (self.end / self.start) ** turn.elapsed
+        temperature = jnp.exp(log_change) * self.start * (self.end / self.start) ** context.elapsed
         accept = jnp.isfinite(visit.loss) & (
             lost | (change <= -temperature * jnp.log1p(-accept_draw))
         )

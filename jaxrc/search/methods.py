@@ -22,7 +22,7 @@ class Visit(NamedTuple):
     loss: Scalar
 
 
-class Turn(NamedTuple):
+class StepContext(NamedTuple):
     """What a method knows at one step."""
 
     loss: Callable[[Point], Scalar]
@@ -41,7 +41,7 @@ class Method(eqx.Module):
         """The state at a starting point."""
 
     @abc.abstractmethod
-    def step(self, state: PyTree, turn: Turn) -> tuple[PyTree, Visit]:
+    def step(self, state: PyTree, context: StepContext) -> tuple[PyTree, Visit]:
         """The next state, and the point that was evaluated."""
 
 
@@ -84,11 +84,11 @@ class Descent(Method):
         """The point that the next step evaluates."""
         return _point(state[0])
 
-    def step(self, state: tuple, turn: Turn) -> tuple[tuple, Visit]:
+    def step(self, state: tuple, context: StepContext) -> tuple[tuple, Visit]:
         angle, inner, scale = state
 
         def loss(angle: Array) -> Scalar:
-            return turn.loss(_point(angle))
+            return context.loss(_point(angle))
 
         # A line search has already evaluated the point that it ended on.
         searched = all(optax.tree.get(inner, name) is not None for name in ("value", "grad"))
@@ -104,8 +104,10 @@ class Descent(Method):
         )
         sound = jnp.isfinite(value) & jnp.isfinite(gradient).all() & jnp.isfinite(update).all()
         # Only a random point helps where there is no finite one, or the best has no gradient.
-        found, anywhere = jnp.isfinite(turn.best.loss), uniform(turn.key, angle.shape)
-        retreat = turn.best.point + (anywhere - turn.best.point) * jnp.where(found, 1e-3 * scale, 1)
-        again = (*self.init(turn.space, retreat)[:2], jnp.where(found, scale / 2, scale))
+        found, anywhere = jnp.isfinite(context.best.loss), uniform(context.key, angle.shape)
+        retreat = context.best.point + (anywhere - context.best.point) * jnp.where(
+            found, 1e-3 * scale, 1
+        )
+        again = (*self.init(context.space, retreat)[:2], jnp.where(found, scale / 2, scale))
         onward = angle + scale * update, inner, jnp.minimum(1.02 * scale, 1)
         return select(sound, onward, again), Visit(_point(angle), finite(value))

@@ -20,7 +20,7 @@ from jaxrc.core.printing import Printed
 from jaxrc.core.progress import progress_bar
 from jaxrc.core.random import as_key, uniform
 from jaxrc.reservoirs.base import Reservoir
-from jaxrc.search.methods import Descent, Method, Turn, Visit, select
+from jaxrc.search.methods import Descent, Method, StepContext, Visit, select
 from jaxrc.search.program import Program
 from jaxrc.search.space import Interval, Space
 
@@ -71,7 +71,7 @@ def _take_steps(
     def step(number: Array, search: _Search) -> tuple[_Search, Scalar]:
         key = jax.random.fold_in(search.key, number)
         state, visit = method.step(
-            search.state, Turn(loss_at, space, search.best, number / steps, key)
+            search.state, StepContext(loss_at, space, search.best, number / steps, key)
         )
         best = select(visit.loss < search.best.loss, visit, search.best)
         return _Search(state, best, search.key), visit.loss

@@ -23,7 +23,7 @@ from jaxrc.core.random import uniform
 from jaxrc.numerics.interpolation import TAPS, read_shifted
 from jaxrc.numerics.lapack import inverse_root, solve_positive
 from jaxrc.reservoirs.modal import PER_MODE, Modal
-from jaxrc.search.methods import Method, Turn, Visit, finite, select
+from jaxrc.search.methods import Method, StepContext, Visit, finite, select
 from jaxrc.search.space import Point, Space
 from jaxrc.tasks.task import Task
 
@@ -58,15 +58,17 @@ class Projection(Method):
     def init(self, space: Space, point: Point) -> tuple:
         return ()
 
-    def step(self, state: tuple, turn: Turn) -> tuple[tuple, Visit]:
+    def step(self, state: tuple, context: StepContext) -> tuple[tuple, Visit]:
         def improved() -> Point:
-            grid = turn.best.point.reshape(len(turn.space.shapes), -1)
-            return self._refine(turn.space, self._exchange(turn.space, grid, turn.key)).ravel()
+            grid = context.best.point.reshape(len(context.space.shapes), -1)
+            return self._refine(
+                context.space, self._exchange(context.space, grid, context.key)
+            ).ravel()
 
-        anywhere = uniform(turn.key, turn.best.point.shape)
-        fallback = jnp.where(turn.elapsed > 0, anywhere, turn.best.point)
-        point = lax.cond(jnp.isfinite(turn.best.loss), improved, lambda: fallback)
-        return state, Visit(point, finite(turn.loss(point)))
+        anywhere = uniform(context.key, context.best.point.shape)
+        fallback = jnp.where(context.elapsed > 0, anywhere, context.best.point)
+        point = lax.cond(jnp.isfinite(context.best.loss), improved, lambda: fallback)
+        return state, Visit(point, finite(context.loss(point)))
 
     def _path(self, modal: Modal) -> Float[Array, "padded modes"]:
         inputs = jnp.pad(columns(self.task.inputs), ((0, modal.latency), (0, 0)), mode="edge")
