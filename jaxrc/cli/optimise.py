@@ -9,7 +9,6 @@ from typer import Option
 import jaxrc as rc
 from jaxrc.cli import options as o
 from jaxrc.cli import output
-from jaxrc.core.atomic import writable
 from jaxrc.core.checks import unknown
 from jaxrc.core.parameters import field_at, paths
 from jaxrc.core.printing import show
@@ -76,9 +75,7 @@ def optimise(
     """Tune a reservoir for a task, without its test split. Ctrl-C keeps the best so far."""
     import optax
 
-    output.check_figure(plot)
-    if save:
-        writable(save)
+    output.check_outputs(series, load, save=save, plot=plot)
     if method not in _METHODS:
         raise unknown("method", method, _METHODS)
     bounds = {name: _interval(name, text) for name, text in o.pairs("--free", _FORM, free).items()}

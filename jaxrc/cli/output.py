@@ -52,6 +52,34 @@ def capacity_fields(capacity: Any) -> dict[str, Any]:
     return {key: getattr(capacity, name, None) for key, name in fields.items()}
 
 
+def _same_file(one: Path, other: Path) -> bool:
+    if one.exists() and other.exists():
+        return one.samefile(other)
+    return one.resolve() == other.resolve()
+
+
+def check_outputs(*inputs: Path | None, **outputs: Path | None) -> None:
+    """Before the work starts, refuse outputs that cannot be written or would overwrite another.
+
+    `check_outputs(series, load, plot=plot)`: outputs go by their option's name, and None is
+    skipped. An input may be a folder of files.
+    """
+    taken = {
+        file: f"the input {file}"
+        for path in filter(None, inputs)
+        for file in (path.iterdir() if path.is_dir() else [path])
+    }
+    for option, path in outputs.items():
+        if path is None:
+            continue
+        writable(path)
+        for other, owner in taken.items():
+            if _same_file(path, other):
+                raise ValueError(f"--{option} {path} would overwrite {owner}: choose another path")
+        taken[path] = f"the output of --{option}"
+    check_figure(outputs.get("plot"))
+
+
 def check_figure(path: Path | None) -> None:
     """Refuse a figure that could not be saved, before the work starts."""
     if path is not None:

@@ -47,7 +47,7 @@ def sweep(
     as_json: o.Json = False,
 ) -> None:
     """Score a reservoir over a grid, such as: jaxrc sweep delay=100:900:64"""
-    output.check_figure(plot)
+    output.check_outputs(series, load, store=store, plot=plot)
     grid = {name: _axis(name, text) for name, text in o.pairs("sweep", _FORM, axes).items()}
     if plot and len(set(grid) - {"seed"}) > 2:
         raise ValueError("--plot can show at most two axes besides seed")
