@@ -114,8 +114,6 @@ def test_the_chosen_ridge_is_the_best_on_validation():
     assert rc.fit(reservoir, task, ridges).ridge == ridges[np.argmin(errors)]
     assert rc.fit(reservoir, [task], ridges).ridge == ridges[np.argmin(errors)]
     assert rc.evaluate(reservoir, task, "auto").validation <= min(errors) * (1 + 1e-9)
-    with pytest.raises(ValueError, match="needs a validation split"):
-        rc.fit(ESN, rc.Task(task.inputs, task.targets), "auto")
 
 
 def test_lists_integers_and_pandas_are_arrays(rng):

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
-from typer import Option
+from typer import BadParameter, Option
 
 import jaxrc as rc
 from jaxrc.core.checks import as_count, unknown
@@ -24,6 +24,12 @@ TASKS = {
 
 def _modal(key: PRNGKeyArray, nodes: int = 100, **options: Any) -> rc.Modal:
     return rc.Modal(uniform(key, (nodes,), -100, 0), **options)
+
+
+def _ridge(text: str) -> float | str:
+    if text != "auto" and not 0 <= float(text) < np.inf:
+        raise BadParameter(f"{text} is neither auto nor a non-negative number")
+    return text if text == "auto" else float(text)
 
 
 _MODAL_SETTINGS = {"hindmarsh-rose-observer": {"dt": 0.1, "epsilon": 20}}
@@ -50,7 +56,9 @@ Settings = Annotated[
     list[str] | None, Option("--set", help="NAME=VALUE, such as delay=300. Repeatable.")
 ]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Draws the mask, the task and the probe.")]
-Ridge = Annotated[float, Option(min=0, help="The readout's ridge.")]
+Ridge = Annotated[
+    Any, Option(parser=_ridge, metavar="auto|NUMBER", help="The readout's ridge, or auto.")
+]
 Plot = Annotated[Path | None, Option(help="Save a figure to this file.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
@@ -77,6 +85,8 @@ def pairs(option: str, form: str, texts: list[str] | None) -> dict[str, str]:
         name, _, value = (part.strip() for part in text.partition("="))
         if not (name and value):
             raise ValueError(f"{option} takes {form}, got {text!r}")
+        if name in found:
+            raise ValueError(f"{option} got {name!r} twice")
         found[name] = value
     return found
 

@@ -33,6 +33,7 @@ def _singly(function: Callable) -> Callable:
 _cholesky = _singly(jnp.linalg.cholesky)
 solve_triangular = _singly(linalg.solve_triangular)
 qr = _singly(jnp.linalg.qr)
+eigh = _singly(jnp.linalg.eigh)
 svd = _singly(jnp.linalg.svd)
 
 

@@ -1,8 +1,8 @@
 """Ridge regression from one QR factorisation that accumulates over chunks of rows.
 
-Values come from the factor alone, since normal equations lose float32 entirely. Derivatives come
-from the implicit function theorem on the normal equations, preconditioned by the same factor,
-because those of QR and SVD are NaN wherever the states are rank deficient.
+Values come from the factor alone, since normal equations lose float32 entirely. The derivatives of
+QR and SVD are NaN wherever the states are rank deficient, so derivatives come from the normal
+equations after all, but of rows that the factor has whitened, which are well conditioned.
 """
 
 from functools import partial
@@ -13,14 +13,14 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from jaxrc.core.arrays import Scalar, is_traced, matmul
-from jaxrc.core.checks import as_floats
+from jaxrc.core.arrays import Scalar, matmul
+from jaxrc.core.checks import NeedsValuesError, as_floats, as_numbers
 from jaxrc.core.printing import show
 from jaxrc.numerics.batching import in_chunks
-from jaxrc.numerics.lapack import solve_factored, solve_triangular, svd
+from jaxrc.numerics.lapack import qr, solve_positive, solve_triangular, svd
 from jaxrc.numerics.qr import absorb_rows
 
-_CHUNK = 2048
+_CHUNK = 2048  # Rows in each QR step: few enough to stay in the cache.
 
 
 def least_ridge(dtype: Any) -> float:
@@ -36,7 +36,7 @@ class Factor(NamedTuple):
     """All that a regression needs to know of the rows [features, targets] seen so far.
 
     With A = [1, rows - origin]: `triangle` is R of A = QR, and `sums` holds A's column sums. Only
-    derivatives read `blocks`, the rows of A themselves, so concrete ones may be dropped.
+    `blocks`, the rows of A, carry derivatives. Where none are wanted, R can stand in for them.
     """
 
     origin: Float[Array, " columns"]
@@ -51,6 +51,12 @@ class Factor(NamedTuple):
     @property
     def mean(self) -> Float[Array, " columns"]:
         return self.origin + self.sums[1:] / self.rows
+
+    @property
+    def squares(self) -> Float[Array, " columns"]:
+        """Each column's sum of squares about its mean."""
+        shift = self.sums[1:] / self.rows
+        return jnp.asarray(sum(((b[:, 1:] - b[:, :1] * shift) ** 2).sum(0) for b in self.blocks))
 
 
 def factorise(
@@ -80,20 +86,26 @@ def factorise(
 def as_ridge(ridge: Any) -> tuple[Scalar, bool]:
     """A checked ridge, and whether it is known to be positive."""
     ridge = as_floats("ridge", ridge)
-    if ridge.ndim or not (is_traced(ridge) or float(ridge) >= 0):
+    try:
+        least = float(as_numbers("ridge", ridge).min(initial=1))
+    except NeedsValuesError:
+        least = 0
+    if ridge.ndim or least < 0:
         raise ValueError(f"ridge must be a non-negative number, got {show(ridge)}")
-    return ridge, not is_traced(ridge) and float(ridge) > 0
+    return ridge, least > 0
 
 
-def _regularised(factor: Factor, features: int, ridge: Scalar) -> Float[Array, "features columns"]:
-    """The features' rows of the centred factor, once the ridge's rows are absorbed."""
+def regularised(factor: Factor, penalties: Float[Array, " features"]) -> tuple[Array, Array]:
+    """R and Qᵀy of the centred rows, once each feature's penalty is absorbed as one more row."""
+    features = len(penalties)
     top = factor.triangle[1 : features + 1, 1:]
-    penalty = jnp.sqrt(lax.stop_gradient(ridge)) * jnp.eye(features, top.shape[1], dtype=top.dtype)
-    return absorb_rows(top, penalty)
+    rows = jnp.sqrt(lax.stop_gradient(penalties))[:, None] * jnp.eye(*top.shape, dtype=top.dtype)
+    top = absorb_rows(top, rows, triangular=True)
+    return top[:, :features], top[:, features:]
 
 
-def _pseudo_inverse(factor: Factor, triangle: Array) -> tuple[Array, Array]:
-    """W and U such that W Uᵀ inverts `triangle` on the directions that stand above rounding.
+def _directions(factor: Factor, triangle: Array) -> tuple[Array, Array, Array]:
+    """V, s and U such that V diag(s) Uᵀ inverts `triangle`. s is 0 on what is lost in rounding.
 
     Rounding error is proportional to each feature's magnitude, offset included, so features are
     measured against that. The rank then does not depend on their units.
@@ -105,81 +117,83 @@ def _pseudo_inverse(factor: Factor, triangle: Array) -> tuple[Array, Array]:
     scale = 1 / (largest * jnp.where(magnitude > 0, magnitude, 1))
     left, values, right = svd(triangle * scale)
     real = values > jnp.finfo(values.dtype).eps * (2 + 4 * values[0])
-    return scale[:, None] * right.T * jnp.where(real, 1 / values, 0), left
+    return scale[:, None] * right.T, jnp.where(real, 1 / values, 0), left
 
 
 def whitener(factor: Factor) -> Float[Array, "columns columns"]:
     """W such that the centred rows times W have orthonormal columns, or zero ones past the rank."""
-    return _pseudo_inverse(factor, factor.triangle[1:, 1:])[0]
+    right, inverses, _ = _directions(factor, factor.triangle[1:, 1:])
+    return right * inverses
 
 
-def _descent(factor: Factor, ridge: Scalar, weights: Array, targets: bool = True) -> Array:
-    """Xᵀ(Y − Xw) − ridge·w on the centred rows: zero at the solution."""
-    n, total = len(weights), -ridge * weights
-    for block in factor.blocks:
-        centred = block[:, 1:] - block[:, :1] * factor.sums[1:] / factor.rows
-        residual = targets * centred[:, n:] - matmul(centred[:, :n], weights)
-        total += matmul(centred[:, :n].T, residual)
-    return total
+def _pseudo_inverse(factor: Factor, triangle: Array) -> tuple[Array, Array, Array]:
+    """W and U such that W Uᵀ is the pseudo-inverse, and an orthonormal basis of the null space."""
+    right, inverses, left = _directions(factor, triangle)
+    lost = inverses[::-1] == 0
+    null = qr(right[:, ::-1])[0] * lost
+    root = right * inverses
+    return root - matmul(null, matmul(null.T, root)), left, null
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _implicit(
-    triangular: bool, weights: Array, root: Array, factor: Factor, ridge: Scalar
-) -> Array:
-    """`weights`, as the function of the rows and the ridge that they are."""
-    return weights
-
-
-@_implicit.defjvp
-def _implicit_jvp(triangular: bool, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    _, root, factor, ridge = primals
-    weights = _implicit(triangular, *primals)
-
-    def invert(_: Any, x: Array) -> Array:
-        return solve_factored(root, x) if triangular else matmul(root, matmul(root.T, x))
-
-    source = jax.jvp(partial(_descent, weights=weights), (factor, ridge), tangents[2:])[1]
-    return weights, lax.custom_linear_solve(
-        lambda x: -_descent(factor, ridge, x, targets=False), source, invert, symmetric=True
+def _whitened_solution(
+    root: Array, null: Array | None, factor: Factor, penalties: Array, queries: Array
+) -> tuple[Array, Array]:
+    """`_solution` from the rows times `root`. Any constant `root` gives the same function."""
+    n, shift = len(root), factor.sums[1:] / factor.rows
+    rows = jnp.concatenate(factor.blocks)
+    centred = rows[:, 1:] - rows[:, :1] * shift
+    if null is not None:
+        # The shortest weights lie in the span of the rows, which turns as the rows change.
+        fixed = lax.stop_gradient(centred[:, :n])
+        turn = matmul((centred[:, :n] - fixed).T, matmul(fixed, root))
+        moved = matmul(matmul(null, matmul(null.T, turn)), matmul(root.T, root))
+        unused, root = jnp.diag(~root.any(axis=0)), root + moved
+    white = matmul(centred[:, :n], root)
+    gram = matmul(white.T, white) + matmul(root.T, penalties[:, None] * root)
+    solved = solve_positive(
+        gram if null is None else gram + unused, matmul(white.T, centred[:, n:])
     )
+    return matmul(root, solved), matmul(matmul(queries, root), solved)
+
+
+@jax.custom_jvp
+def _solution(
+    weights: Array, root: Array, null: Array | None, *problem: Any
+) -> tuple[Array, Array]:
+    """`weights` and their outputs, as the functions of (factor, penalties, queries) that they are.
+
+    `root` is R, or with a `null` space the W of its pseudo-inverse.
+    """
+    return weights, matmul(problem[-1], weights)
+
+
+@_solution.defjvp
+def _solution_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
+    root, null = lax.stop_gradient(primals[1:3])
+    if null is None:
+        root = solve_triangular(root, jnp.eye(len(root), dtype=root.dtype))
+    changes = jax.jvp(partial(_whitened_solution, root, null), primals[3:], tangents[3:])[1]
+    return _solution(*primals), changes
 
 
 def solve(
-    factor: Factor, features: int, ridge: Scalar, positive: bool
-) -> tuple[Float[Array, "features targets"], Float[Array, " targets"]]:
-    """The weights and the unpenalised bias that minimise |Xw + b - y|² + ridge |w|².
+    factor: Factor,
+    penalties: Float[Array, " features"],
+    positive: bool,
+    queries: Float[Array, "rows features"],
+) -> tuple[Float[Array, "features targets"], Float[Array, "rows targets"]]:
+    """The weights w that minimise |Xw + b − y|² + Σ penalties·w², and the outputs at `queries`.
 
-    Unless the ridge is known to be `positive`, this is the pseudo-inverse.
+    Unless the penalties are known to be `positive`, this is the pseudo-inverse. The outputs have
+    more exact derivatives than a product with the weights would have.
     """
-    top = _regularised(factor, features, ridge)
-    root, projected = top[:, :features], top[:, features:]
+    n, null = len(penalties), None
+    root, projected = regularised(factor, penalties)
     if positive:
         weights = solve_triangular(root, projected)
     else:
-        root, left = _pseudo_inverse(factor, root)
+        root, left, null = _pseudo_inverse(factor, root)
         weights = matmul(root, matmul(left.T, projected))
-    weights = _implicit(positive, weights, root, factor, ridge)
-    return weights, factor.mean[features:] - matmul(factor.mean[:features], weights)
-
-
-def ridge_path(
-    factor: Factor, features: int, ridges: Float[Array, " ridges"]
-) -> Float[Array, "ridges features targets"]:
-    """The weights for many ridges, from one SVD of the factor. Not differentiable."""
-    top = factor.triangle[1 : features + 1, 1:]
-    left, values, right = svd(top[:, :features])
-    squares = values**2 + ridges[:, None]
-    filters = values / jnp.where(squares > 0, squares, 1)
-    return matmul(right.T, filters[:, :, None] * matmul(left.T, top[:, features:]))
-
-
-def errors(
-    factor: Factor, weights: Float[Array, "features targets"], bias: Float[Array, " targets"]
-) -> Float[Array, " targets"]:
-    """The NMSE of a readout on the rows of any factor. Not differentiable."""
-    n, triangle = len(weights), factor.triangle
-    offset = bias + matmul(factor.origin[:n], weights) - factor.origin[n:]
-    fitted = triangle[:, :1] * offset + matmul(triangle[:, 1 : n + 1], weights)
-    spread = (triangle[1:, n + 1 :] ** 2).sum(axis=0)
-    return ((fitted - triangle[:, n + 1 :]) ** 2).sum(axis=0) / spread
+    centred = (queries - factor.origin[:n]) - factor.sums[1 : n + 1] / factor.rows
+    weights, outputs = _solution(weights, root, null, factor, penalties, centred)
+    return weights, outputs + factor.mean[n:]

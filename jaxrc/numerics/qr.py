@@ -11,22 +11,29 @@ from jaxtyping import Array, Float
 from jaxrc.core.arrays import matmul
 from jaxrc.numerics.lapack import qr, solve_triangular
 
-_PANEL = 128
-_MOST_PANELS = 8
+_PANEL = 128  # Columns: wide enough for fast products, and narrow enough for LAPACK's cache.
+_MOST_PANELS = 8  # The loop over panels is unrolled, so each one adds to the compile time.
 
 
 def absorb_rows(
-    triangle: Float[Array, "pivots columns"], rows: Float[Array, "rows columns"]
+    triangle: Float[Array, "pivots columns"],
+    rows: Float[Array, "rows columns"],
+    triangular: bool = False,
 ) -> Float[Array, "pivots columns"]:
-    """The first rows of R in [triangle; rows] = QR, where `triangle` is upper triangular."""
+    """The first rows of R in [triangle; rows] = QR, where `triangle` is upper triangular.
+
+    If `rows` are `triangular` too, each joins at its own pivot, which saves most of the work.
+    """
     triangle, rows = lax.stop_gradient((triangle, rows))
     pivots, columns = triangle.shape
     if columns <= 2 * _PANEL:
         return qr(jnp.concatenate([triangle, rows]), mode="r")[:pivots]
     panel, strips = max(_PANEL, -(-pivots // _MOST_PANELS)), []
+    waiting, rows = (rows, rows[:0]) if triangular else (rows[:0], rows)
     for start in range(0, pivots, panel):
         strip = triangle[start : start + panel, start:]
         width = len(strip)
+        rows = jnp.concatenate([rows, waiting[start : start + width, start:]])
         packed, scales = qr(jnp.concatenate([strip[:, :width], rows[:, :width]]), mode="raw")
         # Each reflector is a unit vector over the strip, followed by a row of `tails`.
         tails, rest, rows = packed[:, width:], strip[:, width:], rows[:, width:]

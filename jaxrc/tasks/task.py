@@ -1,5 +1,7 @@
 """A task: inputs, targets and how they are split."""
 
+import contextlib
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,17 +9,21 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxrc.core.arrays import columns, is_traced
-from jaxrc.core.checks import as_count, as_numbers, as_series
+from jaxrc.core.checks import NeedsValuesError, as_count, as_numbers, as_series
 from jaxrc.core.parameters import assign
 from jaxrc.core.printing import Printed
 from jaxrc.numerics.terms import as_lags
+from jaxrc.tasks.channels import Channels, Offset, column_names, large_offset, positions, shifted
+from jaxrc.tasks.horizon import find_horizon
 
 SPLITS = ("train", "validation", "test")
 
 
 class Task(Printed):
     """Inputs and the targets wanted at the same steps, split in this order.
+
+    A channel on an offset of over 10,000 standard deviations stays on the host in float64. The
+    reservoir and the readout work without that offset, and a model puts it back on its outputs.
 
     Args:
         inputs: Shape (time,) or (time, channels).
@@ -29,8 +35,8 @@ class Task(Printed):
         lookahead: How many steps of future input a reservoir may see. 0 for a forecast.
         lags: Cut-offs for the task's polynomial model, {degree: number of lags}. By default
             they are chosen from the data when they are first needed.
-        horizon: For a forecast, how many steps the targets lead the inputs. Up to 200 are found
-            from the data, if the targets are close to the later inputs.
+        horizon: For a forecast, how many steps the targets lead the inputs. By default it is
+            found from the data, if the targets are the later inputs but for white noise.
         units: The offset and scale that take targets back to the data's own units.
     """
 
@@ -44,6 +50,10 @@ class Task(Printed):
     horizon: int | None = eqx.field(static=True)
     units: Float[np.ndarray, "2 *targets"] = eqx.field(repr=False)
     cutoffs: tuple[tuple[int, int], ...] | None = eqx.field(static=True, repr=False)
+    # Each of these is a pair, for the inputs and for the targets.
+    names: tuple = eqx.field(static=True, repr=False, default=(None, None))
+    offsets: tuple[Offset, Offset] = eqx.field(repr=False, default=(None, None))
+    variations: tuple = eqx.field(repr=False, default=(None, None))
 
     def __init__(
         self,
@@ -77,27 +87,50 @@ class Task(Printed):
                 f"of shape {self.inputs.shape} have only {steps}"
             )
         self.cutoffs = None if lags is None else as_lags(lags)
-        self.horizon = self._lead() if horizon is None else as_count("horizon", horizon, 1)
+        self.horizon = None if horizon is None else as_count("horizon", horizon, 1)
         self.units = as_numbers("units", units)
+        self.names = column_names(inputs), column_names(targets)
+        training = slice(self.washout, self.washout + self.train)
+        self.inputs, input_offset, drive = _split_offset("inputs", inputs, self.inputs, training)
+        self.targets, offset, wanted = _split_offset("targets", targets, self.targets, training)
+        self.offsets, self.variations = (input_offset, offset), (drive, wanted)
+        if horizon is None:
+            with contextlib.suppress(NeedsValuesError):
+                self.horizon = find_horizon(
+                    as_numbers("inputs", inputs), as_numbers("targets", targets)
+                )
 
-    def _lead(self) -> int | None:
-        if is_traced((self.inputs, self.targets)) or self.inputs.size != self.targets.size:
-            return None
-        inputs, targets = (columns(np.asarray(x))[:2000] for x in (self.inputs, self.targets))
-        leads = range(min(200, len(inputs) // 2) + 1)
-        misfit = np.array([np.mean((inputs[h:] - targets[: len(inputs) - h]) ** 2) for h in leads])
-        # A periodic series matches again a period later, so the first near-best dip is taken.
-        dips = np.diff(misfit, append=np.inf) >= 0
-        lead = int(np.argmax(dips & (misfit <= 1.5 * misfit.min() + 1e-10 * targets.var())))
-        return lead if lead > 0 and misfit[lead] < 0.1 * targets.var(axis=0).mean() else None
+    @property
+    def channels(self) -> tuple[Channels, ...]:
+        """The channels of the inputs, and of the targets."""
+        numbers = (math.prod(series.shape[1:]) for series in (self.inputs, self.targets))
+        return tuple(map(Channels, numbers, self.names, self.offsets))
+
+    def without_offsets(self) -> "Task":
+        """The task as the reservoir and the readout see it."""
+        pairs = zip((self.inputs, self.targets), self.variations, strict=True)
+        inputs, targets = (whole if part is None else part[: len(whole)] for whole, part in pairs)
+        blank = dict.fromkeys(("names", "offsets", "variations"), (None, None))
+        return assign(self, inputs=inputs, targets=targets, **blank)
+
+    def like(self, channels: tuple[Channels, ...]) -> "Task":
+        """`without_offsets`, with the column order and the offsets of another task's `channels`."""
+        series = {}
+        for name, own, other in zip(("inputs", "targets"), self.names, channels, strict=True):
+            values = getattr(self, name)
+            if own and other.names:
+                values = values[:, positions(name, own, other.names)]
+            series[name] = other.match(name, values)
+        return assign(self.without_offsets(), **series)
 
     def original(self, predictions: ArrayLike) -> Float[np.ndarray, "time *targets"]:
         """Predictions or targets in the units of the series that the task was made from.
 
         Concrete values come back in float64, which a large offset needs.
         """
-        values = predictions if is_traced(predictions) else as_numbers("predictions", predictions)
-        return self.units[0] + self.units[1] * values
+        with contextlib.suppress(NeedsValuesError):
+            predictions = as_numbers("predictions", predictions)
+        return self.units[0] + self.units[1] * predictions
 
     @property
     def lags(self) -> dict[int, int] | None:
@@ -113,6 +146,13 @@ class Task(Printed):
         """The steps of "train", "validation" or "test"."""
         start = self.washout + sum(getattr(self, name) for name in SPLITS[: SPLITS.index(split)])
         return slice(start, start + getattr(self, split))
+
+
+def _split_offset(name: str, given: Any, series: Array, training: slice) -> tuple:
+    """The series to keep, its large offset if it has one, and then its variation about that."""
+    if (offset := large_offset(name, given, training)) is None:
+        return series, None, None
+    return as_numbers(name, given).copy(), offset, as_series(name, shifted(name, given, offset))
 
 
 def normalised(series: np.ndarray, reference: slice) -> np.ndarray:
@@ -168,4 +208,5 @@ def from_series(
         del shares[name]
     if washout + 2 > steps:
         raise ValueError(f"washout={washout} leaves nothing of the series' {steps} steps")
-    return forecasting(values, horizon, washout=washout, lags=lags, **lengths)
+    task = forecasting(values, horizon, washout=washout, lags=lags, **lengths)
+    return assign(task, names=(column_names(series),) * 2)

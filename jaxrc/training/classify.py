@@ -1,5 +1,6 @@
 """One label for each sequence."""
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
@@ -11,17 +12,17 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxrc.core.arrays import columns
-from jaxrc.core.checks import as_series, unknown
+from jaxrc.core.checks import NeedsValuesError, as_numbers, as_series, unknown
 from jaxrc.core.printing import Printed
 from jaxrc.numerics.batching import bucket, resize
-from jaxrc.numerics.least_squares import as_ridge
 from jaxrc.reservoirs.base import Reservoir
 from jaxrc.running.run import aligned, checked, prepare
+from jaxrc.tasks.channels import Channels, by_name, column_names, large_offset
 from jaxrc.training.fit import absorb
 from jaxrc.training.model import Model
-from jaxrc.training.readout import DEFAULT_RIDGE, Ridge, readout
+from jaxrc.training.readout import Ridge, readout
 
-_BATCH = 16
+_BATCH = 16  # Sequences that run side by side. One size means one compilation for each length.
 
 
 @eqx.filter_jit
@@ -39,14 +40,26 @@ def _pool_batch(
     return jax.vmap(pool)(batch, lengths)
 
 
+def _as_list(sequences: Any) -> list:
+    """The sequences, of which there must be at least one."""
+    if not (listed := list(sequences)):
+        raise ValueError("sequences must hold at least one series")
+    return listed
+
+
 def _pooled(
-    reservoir: Reservoir, sequences: Iterable[ArrayLike], pooling: str
+    reservoir: Reservoir, sequences: Iterable[ArrayLike], channels: Channels, pooling: str
 ) -> Float[Array, "sequences features"]:
     """One row of features for each sequence. Those of similar length run side by side."""
-    series = [columns(np.asarray(as_series(f"sequences[{n}]", s))) for n, s in enumerate(sequences)]
+    series = [channels.match(f"sequences[{n}]", s) for n, s in enumerate(_as_list(sequences))]
+    # On the host, sequences of many lengths are padded and stacked without compiling.
+    xp: Any = jnp
+    with contextlib.suppress(NeedsValuesError):
+        series, xp = [as_numbers("sequences", s).astype(s.dtype) for s in series], np
+    series = [columns(s) for s in series]
     if len({s.shape[1] for s in series}) != 1:
-        raise ValueError("sequences must be one or more series with the same number of channels")
-    reservoir = prepare(reservoir, np.concatenate(series))[0]
+        raise ValueError("sequences must all have the same number of channels")
+    reservoir = prepare(reservoir, xp.concatenate(series))[0]
     groups = defaultdict(list)
     for number, one in enumerate(series):
         groups[bucket(len(one))].append(number)
@@ -54,7 +67,7 @@ def _pooled(
     for steps, numbers in groups.items():
         for start in range(0, len(numbers), _BATCH):
             members = resize(np.array(numbers[start : start + _BATCH]), _BATCH)
-            batch = np.stack([resize(series[n], steps) for n in members])
+            batch = xp.stack([resize(series[n], steps) for n in members])
             lengths = np.array([len(series[n]) for n in members])
             pooled.append(_pool_batch(reservoir, batch, lengths, pooling))
             order.extend(members)
@@ -70,38 +83,68 @@ class Classifier(Printed):
 
     def scores(self, sequences: Iterable[ArrayLike]) -> Float[Array, "sequences classes"]:
         """The output for each class; about 1 for the right one. Differentiable."""
-        return self.model.read(_pooled(self.model.reservoir, sequences, self.pooling))
+        model = self.model
+        channels = Channels(model.channels, model.names, model.input_offset)
+        return model.read(_pooled(model.reservoir, sequences, channels, self.pooling))
 
     def predict(self, sequences: Iterable[ArrayLike]) -> np.ndarray:
         """The label of each sequence."""
         return np.array(self.classes)[np.asarray(self.scores(sequences)).argmax(axis=1)]
 
 
+def _is_missing(label: Any) -> bool:
+    try:
+        return label is None or label is np.ma.masked or bool(label != label)
+    except TypeError:  # pandas' NA is neither equal nor unequal to itself.
+        return True
+
+
+def _as_labels(labels: Any, count: int) -> np.ndarray:
+    if np.shape(labels) != (count,):
+        raise ValueError(f"{count} sequences need as many labels, got shape {np.shape(labels)}")
+    # Among texts NumPy would turn NaN into "nan", so each label is looked at as it came.
+    for number, label in enumerate(np.ma.asarray(labels, dtype=object)):
+        if _is_missing(label):
+            raise ValueError(f"labels[{number}] is missing: it is NaN, None or masked")
+    return np.asarray(labels)
+
+
+def _channels_of(sequences: list) -> Channels:
+    """The first sequence's channels, with any large offset that all of them share."""
+    names = column_names(sequences[0])
+    number = columns(as_series("sequences[0]", sequences[0])).shape[1]
+    with contextlib.suppress(NeedsValuesError):
+        ordered = []
+        for n, sequence in enumerate(sequences):
+            Channels(number, names).match(name := f"sequences[{n}]", sequence)
+            ordered.append(columns(as_numbers(name, by_name(name, sequence, names))))
+        return Channels(number, names, large_offset("sequences", np.concatenate(ordered)))
+    return Channels(number, names)
+
+
 def fit_classifier(
     reservoir: Reservoir,
     sequences: Iterable[ArrayLike],
     labels: Any,
-    ridge: Any = DEFAULT_RIDGE,
+    ridge: Any = "auto",
     *,
     pooling: str = "mean",
 ) -> Classifier:
     """Fit a classifier of whole sequences, which may differ in length.
 
     Args:
+        sequences: Each of shape (time,) or (time, channels).
         labels: One number or string for each sequence.
+        ridge: As for `fit` with no validation split.
         pooling: "mean" averages a sequence's features over time; "last" takes its last row.
     """
     if pooling not in ("mean", "last"):
         raise unknown("pooling", pooling, ("mean", "last"))
-    penalty, sequences, labels = Ridge(*as_ridge(ridge)), list(sequences), np.asarray(labels)
-    if labels.shape != (len(sequences),):
-        raise ValueError(
-            f"{len(sequences)} sequences need as many labels, got shape {labels.shape}"
-        )
-    if (missing := np.flatnonzero(labels != labels)).size:
-        raise ValueError(f"labels[{missing[0]}] is NaN")
-    features = _pooled(reservoir, sequences, pooling)
+    penalty, sequences = Ridge.parse(ridge), _as_list(sequences)
+    labels, channels = _as_labels(labels, len(sequences)), _channels_of(sequences)
+    features = _pooled(reservoir, sequences, channels, pooling)
     classes, codes = np.unique(labels, return_inverse=True)
     factor = absorb(None, features, np.eye(len(classes))[codes], np.array([0, len(codes)]))
-    model = Model(reservoir, *readout(factor, None, classes.shape, penalty))
+    fitted = readout(factor, None, classes.shape, penalty)
+    model = Model.of(reservoir, fitted, (channels, Channels()))
     return Classifier(model, tuple(classes.tolist()), pooling)

@@ -1,41 +1,72 @@
 """`fit` and `evaluate`."""
 
+import contextlib
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, Int
 
-from jaxrc.core.arrays import Scalar, columns, is_traced, matmul
+from jaxrc.core.arrays import Scalar, columns, is_traced
+from jaxrc.core.checks import NeedsValuesError, as_numbers, require
 from jaxrc.core.parameters import widened
-from jaxrc.core.printing import Printed
 from jaxrc.numerics.batching import bucket, resize
 from jaxrc.numerics.least_squares import Factor, factorise
 from jaxrc.reservoirs.base import Features, Reservoir
-from jaxrc.running.run import aligned, checked, prepare
+from jaxrc.running.run import DivergenceError, aligned, checked, prepare
 from jaxrc.tasks.task import SPLITS, Task
-from jaxrc.training.metrics import nmse
+from jaxrc.training.metrics import delta, nmse
 from jaxrc.training.model import Model
-from jaxrc.training.readout import DEFAULT_RIDGE, Ridge, readout
+from jaxrc.training.readout import Fitted, Readout, Ridge, readout
+
+# States run away if their peak grows by this factor in each quarter of a run. No bounded response
+# does, and even t³ grows by less than 3 in the last quarter.
+_RUNAWAY = 10
 
 
-class Scores(Printed):
-    """An error on each split of a task. It is NaN on a split that has no steps."""
+class Scores(Fitted):
+    """An error on each split of a task. It is NaN on a split that has no steps.
+
+    `rounding_limited` is as for a `Model`. It is None in float64, and for a given ridge.
+    """
 
     train: Scalar
     validation: Scalar
     test: Scalar
+    rounding_limited: Scalar | None = eqx.field(repr=False, default=None)
 
 
-def check_task(task: Task, ridge: Ridge | None = None) -> None:
-    """Raise unless `task` is a task, and one on which `ridge` can be chosen."""
+def check_task(task: Task) -> None:
+    """Raise unless `task` is a task."""
     if not isinstance(task, Task):
         raise TypeError(f"task must be an rc.Task, got {type(task).__name__}")
-    if ridge is not None and ridge.is_chosen and task.validation < 2:
-        raise ValueError("choosing the ridge needs a validation split, and this task has none")
+
+
+def _runs_away(features: Any, inputs: Any) -> Any:
+    """Whether the features grow exponentially though the inputs do not. For NumPy or JAX."""
+    if (quarter := len(features) // 4) < 4:  # A start from rest may grow for a few steps.
+        return False
+    states, drive = (abs(x[: 4 * quarter]).reshape(4, -1).max(axis=1) for x in (features, inputs))
+    return (states[1:] > _RUNAWAY * states[:-1]).all() & (drive[3] <= 2 * drive[:3].max())
+
+
+@eqx.filter_jit
+def _nan_if_runaway(features: Features, inputs: Any) -> Features:
+    return features * jnp.where(_runs_away(features, inputs), jnp.nan, 1)
+
+
+def _bounded(reservoir: Reservoir, features: Features, inputs: Any) -> Features:
+    """Treat states that are on their way to overflow as if they had reached it."""
+    if is_traced(features):
+        return _nan_if_runaway(features, inputs)
+    if _runs_away(np.asarray(features), np.asarray(inputs)):
+        raise DivergenceError(
+            f"{type(reservoir).__name__} diverged: its states grow exponentially, to "
+            f"{np.abs(features).max():.1e}. Check its stability"
+        )
+    return features
 
 
 def features_for(reservoir: Reservoir, task: Task, inputs: Any) -> tuple[Reservoir, Features]:
@@ -47,13 +78,14 @@ def features_for(reservoir: Reservoir, task: Task, inputs: Any) -> tuple[Reservo
     reservoir, inputs = prepare(reservoir, inputs)
     ahead = reservoir.lookahead
     if is_traced(ahead):
-        return reservoir, aligned(reservoir, inputs) * jnp.where(ahead > task.lookahead, jnp.nan, 1)
+        features = _bounded(reservoir, aligned(reservoir, inputs), inputs)
+        return reservoir, features * jnp.where(ahead > task.lookahead, jnp.nan, 1)
     if int(ahead) > task.lookahead:
         raise ValueError(
             f"the reservoir looks {int(ahead)} step(s) ahead, but the task allows "
             f"lookahead={task.lookahead}: it would read the answer. Make its shifts smaller"
         )
-    return reservoir, checked(reservoir, aligned(reservoir, inputs))
+    return reservoir, _bounded(reservoir, checked(reservoir, aligned(reservoir, inputs)), inputs)
 
 
 @eqx.filter_jit
@@ -68,30 +100,32 @@ def absorb(
 ) -> Factor:
     """Add the rows from `span[0]` up to `span[1]` to a factor."""
     factor = _absorb(factor, features, targets, span)
-    return factor if is_traced(factor) else factor._replace(blocks=())
+    # Only derivatives need the rows themselves, so memory is otherwise constant.
+    return factor if is_traced(factor) else factor._replace(blocks=(factor.triangle,))
 
 
 @eqx.filter_jit
-def _fit(features: Features, task: Task, ridge: Ridge) -> tuple[Array, Array, Array]:
+def _fit(features: Features, task: Task, ridge: Ridge, predict: bool = False) -> Readout:
     def factor(split: str) -> Factor:
         rows = task.rows(split)
         return factorise(jnp.concatenate([features[rows], columns(task.targets)[rows]], axis=1))
 
-    validation = factor("validation") if ridge.is_chosen else None
-    return readout(factor("train"), validation, task.targets.shape[1:], ridge)
+    # Nothing reads the validation rows' triangle, so the compiler drops that factorisation.
+    validation = factor("validation") if ridge.is_chosen and task.validation else None
+    shape = task.targets.shape[1:]
+    return readout(factor("train"), validation, shape, ridge, features if predict else None)
 
 
 def _fit_many(reservoir: Reservoir, tasks: Iterable[Task], ridge: Ridge) -> Model:
     factors: dict[str, Any] = {"train": None, "validation": None}
     first = widest = None
-    for number, task in enumerate(tasks):
-        check_task(task)
-        first = first or task
-        if task.targets.size // len(task.targets) != first.targets.size // len(first.targets):
-            raise ValueError(
-                f"sequence {number} has targets of shape {task.targets.shape}, but the first has "
-                f"{first.targets.shape}: only their lengths may differ"
-            )
+    for number, given in enumerate(tasks):
+        check_task(given)
+        first = first or given
+        try:
+            task = given.like(first.channels)
+        except ValueError as error:
+            raise ValueError(f"sequence {number} is unlike the first: {error}") from None
         steps = bucket(len(task.inputs))
         sized, features = features_for(reservoir, task, resize(task.inputs, steps))
         widest = widened(widest or sized, sized)
@@ -100,49 +134,50 @@ def _fit_many(reservoir: Reservoir, tasks: Iterable[Task], ridge: Ridge) -> Mode
             factors[split] = absorb(factors[split], features, resize(task.targets, steps), span)
     if first is None or widest is None:
         raise ValueError("task must be a task or some tasks, got an empty collection")
-    if factors["validation"] is None:
-        check_task(first, ridge)
     fitted = readout(factors["train"], factors["validation"], first.targets.shape[1:], ridge)
-    return Model(widest, *fitted, horizon=first.horizon)
+    return Model.of(widest, fitted, first.channels, first.horizon)
 
 
-def fit(reservoir: Reservoir, task: Task | Iterable[Task], ridge: Any = DEFAULT_RIDGE) -> Model:
-    """Fit a linear readout with an unpenalised bias to the training split.
+def fit(reservoir: Reservoir, task: Task | Iterable[Task], ridge: Any = "auto") -> Model:
+    """The `Model` whose linear readout, with an unpenalised bias, fits the training split.
 
     Args:
         task: One task, or one for each of several sequences. Each sequence starts from the
             initial state and has its own washout, and one regression covers all their rows.
-        ridge: The penalty on the squared weights; 0 gives the pseudo-inverse. A list of
-            candidates, or "auto", chooses it on the validation split.
+        ridge: The penalty on the squared weights, against the sum of squared errors; 0 gives the
+            pseudo-inverse. "auto" chooses it whatever the features' units, and a list from its
+            values: on the validation split, or else within the training split.
     """
     ridge = Ridge.parse(ridge)
     if isinstance(task, Iterable):
         return _fit_many(reservoir, task, ridge)
-    check_task(task, ridge)
+    check_task(task)
+    channels, task = task.channels, task.without_offsets()
     needed = task.rows("validation" if ridge.is_chosen else "train").stop + task.lookahead
     reservoir = prepare(reservoir, task.inputs)[0]
     inputs = resize(task.inputs, min(needed, len(task.inputs)))
     features = features_for(reservoir, task, inputs)[1]
-    return Model(reservoir, *_fit(features, task, ridge), horizon=task.horizon)
+    return Model.of(reservoir, _fit(features, task, ridge), channels, task.horizon)
 
 
 @eqx.filter_jit
-def _score(features: Features, task: Task, ridge: Ridge, metric: Callable) -> Scores:
-    # Large weights on uncentred features would cancel, and cost float32 its gradient.
-    features -= lax.stop_gradient(features[task.rows("train")].mean(axis=0))
-    weights, bias, _ = _fit(features, task, ridge)
-    outputs = matmul(features, weights) + bias
+def _score(features: Features, task: Task, ridge: Ridge, metric: Callable, offset: Any) -> Scores:
+    fitted = _fit(features, task, ridge, predict=True)
+    outputs, targets = fitted.outputs, task.targets
+    if offset is not None and metric not in (nmse, delta):  # To those two it only adds rounding.
+        outputs, targets = outputs + offset, targets + offset
     empty = jnp.full((), jnp.nan, outputs.dtype)
-    splits = map(task.rows, SPLITS)
-    return Scores(
-        *(metric(outputs[s], task.targets[s]) if s.stop > s.start else empty for s in splits)
+    train, validation, test = (
+        metric(outputs[rows], targets[rows]) if rows.stop > rows.start else empty
+        for rows in map(task.rows, SPLITS)
     )
+    return Scores(train, validation, test, fitted.rounding_limited)
 
 
 def evaluate(
     reservoir: Reservoir,
     task: Task,
-    ridge: Any = DEFAULT_RIDGE,
+    ridge: Any = "auto",
     *,
     metric: Callable[[Array, Array], Scalar] = nmse,
 ) -> Scores:
@@ -151,15 +186,19 @@ def evaluate(
     Args:
         ridge: As for `fit`.
         metric: `metric(predictions, targets)`, such as `rc.nmse` or `rc.delta`.
+
+    Raises:
+        DivergenceError: If the states overflow or grow exponentially. Traced scores are NaN.
     """
     ridge = Ridge.parse(ridge)
-    check_task(task, ridge)
-    scores = _score(features_for(reservoir, task, task.inputs)[1], task, ridge, metric)
-    if not is_traced(scores):
+    check_task(task)
+    offset, task = task.offsets[1], task.without_offsets()
+    scores = _score(features_for(reservoir, task, task.inputs)[1], task, ridge, metric, offset)
+    with contextlib.suppress(NeedsValuesError):
         for split in SPLITS:
-            if getattr(task, split) and not np.isfinite(getattr(scores, split)):
-                raise ValueError(
-                    f"the error on the {split} split is not finite: a target is constant there, "
-                    "or the states are too large to square"
-                )
+            require(
+                not getattr(task, split) or np.isfinite(as_numbers(split, getattr(scores, split))),
+                f"the error on the {split} split is not finite: a target is constant there, "
+                "or the states are too large to square",
+            )
     return scores

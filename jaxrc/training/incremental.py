@@ -9,13 +9,14 @@ from jaxtyping import ArrayLike, PyTree
 from jaxrc.core.checks import as_count
 from jaxrc.core.parameters import assign
 from jaxrc.core.printing import Printed
-from jaxrc.numerics.least_squares import Factor, as_ridge
+from jaxrc.numerics.least_squares import Factor
 from jaxrc.reservoirs.base import Reservoir
 from jaxrc.running.run import advance, checked, prepare
+from jaxrc.tasks.channels import Channels
 from jaxrc.tasks.task import Task
 from jaxrc.training.fit import absorb
 from jaxrc.training.model import Model, require_causal
-from jaxrc.training.readout import DEFAULT_RIDGE, Ridge, readout
+from jaxrc.training.readout import Ridge, readout
 
 
 class Trainer(Printed):
@@ -24,7 +25,7 @@ class Trainer(Printed):
         trainer = rc.Trainer(reservoir, washout=100)
         for inputs, targets in chunks:
             trainer = trainer.update(inputs, targets)
-        model = trainer.fit(ridge=1e-6)
+        model = trainer.fit()
 
     Args:
         washout: Steps at the start of each sequence that are not fitted.
@@ -37,6 +38,7 @@ class Trainer(Printed):
     horizon: int | None = eqx.field(static=True)
     steps: int
     shape: tuple[int, ...] | None = eqx.field(static=True, repr=False)
+    channels: tuple[Channels, ...] | None = eqx.field(repr=False)
     state: PyTree | None = eqx.field(repr=False)
     factor: Factor | None = eqx.field(repr=False)
 
@@ -46,6 +48,7 @@ class Trainer(Printed):
         self.reservoir, self.washout = reservoir, as_count("washout", washout)
         self.horizon = None if horizon is None else as_count("horizon", horizon, 1)
         self.steps, self.shape, self.state, self.factor = 0, None, None, None
+        self.channels = None
 
     def update(self, inputs: ArrayLike, targets: ArrayLike) -> "Trainer":
         """Continue the current sequence with this chunk."""
@@ -55,6 +58,8 @@ class Trainer(Printed):
             raise ValueError(
                 f"targets have rows of shape {chunk.targets.shape[1:]}, not {self.shape}"
             )
+        channels = self.channels or chunk.channels
+        chunk = chunk.like(channels)
         # The state's shape depends on the sizes, so a sequence keeps those of its first chunk.
         sized = prepare(self.reservoir, chunk.inputs)[0]
         reservoir = sized if self.state is None else self.reservoir
@@ -72,6 +77,7 @@ class Trainer(Printed):
             factor=factor,
             steps=steps,
             shape=shape,
+            channels=channels,
             horizon=horizon,
         )
 
@@ -79,9 +85,9 @@ class Trainer(Printed):
         """Begin another sequence, from the initial state and with a washout of its own."""
         return assign(self, state=None, steps=0)
 
-    def fit(self, ridge: Any = DEFAULT_RIDGE) -> Model:
-        """The model for all the rows so far."""
-        if self.factor is None or self.shape is None:
+    def fit(self, ridge: Any = "auto") -> Model:
+        """The model for all the rows so far. `ridge` is as for `rc.fit` with no validation."""
+        if self.factor is None or self.shape is None or self.channels is None:
             raise ValueError("no row has passed the washout yet; keep what `update` returns")
-        fitted = readout(self.factor, None, self.shape, Ridge(*as_ridge(ridge)))
-        return Model(self.reservoir, *fitted, horizon=self.horizon)
+        fitted = readout(self.factor, None, self.shape, Ridge.parse(ridge))
+        return Model.of(self.reservoir, fitted, self.channels, self.horizon)

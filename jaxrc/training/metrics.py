@@ -1,18 +1,26 @@
 """Errors of predictions. Several targets give the mean of their separate errors."""
 
+from typing import Any
+
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
 from jaxrc.core.arrays import Scalar, columns
 from jaxrc.core.checks import as_floats, as_series
+from jaxrc.tasks.channels import by_name, column_names, large_offset, shifted
 
 
-def _paired(predictions: ArrayLike, targets: ArrayLike) -> tuple[Array, Array]:
+def _paired(predictions: Any, targets: Any, centre: bool = True) -> tuple[Array, Array]:
+    """Both as (time, targets) in one column order, and if `centre`, less any large offset."""
+    predictions = by_name("predictions", predictions, column_names(targets))
     predicted, wanted = as_series("predictions", predictions), as_series("targets", targets)
-    if columns(predicted).shape != columns(wanted).shape:
+    if (len(predicted), predicted.size) != (len(wanted), wanted.size):
         raise ValueError(
             f"predictions have shape {predicted.shape}, but targets have shape {wanted.shape}"
         )
+    if centre and (offset := large_offset("targets", targets)) is not None:
+        predicted = as_series("predictions", shifted("predictions", predictions, offset))
+        wanted = as_series("targets", shifted("targets", targets, offset))
     return columns(predicted), columns(wanted)
 
 
@@ -38,7 +46,7 @@ def symbol_error_rate(
 ) -> Scalar:
     """The share of steps at which the symbol nearest to the prediction is not the target's."""
     alphabet = as_floats("symbols", symbols)
-    predicted, wanted = _paired(predictions, targets)
+    predicted, wanted = _paired(predictions, targets, centre=False)
     guess, truth = (jnp.abs(x[..., None] - alphabet).argmin(axis=-1) for x in (predicted, wanted))
     return jnp.where(jnp.isfinite(predicted), guess != truth, jnp.nan).mean()
 

@@ -1,14 +1,19 @@
 """A reservoir with a fitted readout."""
 
+from typing import Any
+
 import equinox as eqx
+import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, PyTree
 
 from jaxrc.core.arrays import Scalar, columns, in_working_precision, matmul
-from jaxrc.core.checks import as_count
-from jaxrc.core.printing import Printed
+from jaxrc.core.checks import as_count, as_floats
+from jaxrc.core.parameters import assign
 from jaxrc.reservoirs.base import Features, Inputs, Reservoir
 from jaxrc.running.run import advance, checked, prepare, run
+from jaxrc.tasks.channels import Channels, Offset, shifted
+from jaxrc.training.readout import Fitted, Readout
 
 Outputs = Float[Array, "time *targets"]
 
@@ -19,12 +24,18 @@ def require_causal(reservoir: Reservoir, use: str) -> None:
         raise ValueError(f"this reservoir looks ahead, so it cannot be used for {use}")
 
 
-class Model(Printed):
+class Model(Fitted):
     """Outputs are `features @ weights + bias`, with the shape that the targets had.
 
     Attributes:
         ridge: The ridge with which the readout was fitted.
         horizon: How many steps the outputs lead the inputs, if the task was a forecast.
+        rounding_limited: True if the chosen ridge is the least that float32 bears, and a smaller
+            one promises a smaller error.
+        channels: How many input channels it takes.
+        names: Their names, if they came as a data frame. Later frames are matched by name.
+        input_offset: What is taken off the inputs, if they were on a very large offset. For
+            targets on one, `bias` and the outputs are NumPy arrays in float64.
     """
 
     reservoir: Reservoir
@@ -32,19 +43,46 @@ class Model(Printed):
     bias: Float[Array, " *targets"]
     ridge: Scalar
     horizon: int | None = eqx.field(static=True, default=None)
+    rounding_limited: Scalar | None = eqx.field(repr=False, default=None)
+    channels: int | None = eqx.field(static=True, default=None)
+    names: tuple[str, ...] | None = eqx.field(static=True, default=None)
+    input_offset: Offset = None
+
+    @classmethod
+    def of(
+        cls,
+        reservoir: Reservoir,
+        fitted: Readout,
+        channels: tuple[Channels, ...],
+        horizon: int | None = None,
+    ) -> "Model":
+        """The model for a readout that was fitted to inputs and targets of these `channels`."""
+        inputs, targets = channels
+        bias = shifted("bias", fitted.bias, targets.offset, +1)
+        bias = np.array(bias) if isinstance(bias, np.generic) else bias.reshape(fitted.bias.shape)
+        limited = fitted.rounding_limited
+        return cls(reservoir, fitted.weights, bias, fitted.ridge, horizon, limited, *inputs)
+
+    def drive(self, inputs: ArrayLike, name: str = "inputs") -> Any:
+        """`inputs` as the reservoir gets them, once they are checked against those of the fit."""
+        return Channels(self.channels, self.names, self.input_offset).match(name, inputs)
 
     def read(self, features: Features) -> Outputs:
         """The outputs for given features."""
-        return matmul(features, self.weights) + self.bias
+        outputs = matmul(as_floats("features", features), self.weights)
+        if isinstance(self.bias, np.ndarray):
+            return shifted("outputs", outputs, self.bias, +1)
+        return outputs + self.bias
 
     def predict(self, inputs: ArrayLike) -> Outputs:
         """The output at each step of a run from the initial state, washout included."""
-        return self.read(run(self.reservoir, inputs))
+        return self.read(run(self.reservoir, self.drive(inputs)))
 
     def stream(self, inputs: ArrayLike, state: PyTree | None = None) -> tuple[PyTree, Outputs]:
         """Predict one chunk of a longer series. Pass the returned state in with the next chunk."""
         require_causal(self.reservoir, "streaming")
-        state, features = advance(self.reservoir, state, prepare(self.reservoir, inputs)[1])
+        inputs = prepare(self.reservoir, self.drive(inputs))[1]
+        state, features = advance(self.reservoir, state, inputs)
         return state, self.read(checked(self.reservoir, features))
 
     def forecast(self, history: ArrayLike, steps: int) -> Outputs:
@@ -52,7 +90,7 @@ class Model(Printed):
 
         `history` warms the reservoir up, so it should be at least as long as the washout.
         """
-        reservoir, history = prepare(self.reservoir, history)
+        reservoir, history = prepare(self.reservoir, self.drive(history, "history"))
         require_causal(reservoir, "a forecast")
         if self.bias.size != history.size // len(history):
             raise ValueError(
@@ -66,10 +104,13 @@ class Model(Printed):
             )
         if len(history) < self.horizon:
             raise ValueError(f"history must hold at least the horizon, {self.horizon} steps")
-        model = eqx.tree_at(lambda m: m.reservoir, self, reservoir)
-        return checked(
-            reservoir, _closed_loop(model, history, self.horizon, as_count("steps", steps, 1))
-        )
+        offset = self.input_offset
+        if offset is not None:
+            offset = offset.reshape(self.bias.shape)
+        bias = as_floats("bias", shifted("bias", self.bias, offset))
+        model = assign(self, reservoir=reservoir, bias=bias)
+        outputs = _closed_loop(model, history, self.horizon, as_count("steps", steps, 1))
+        return shifted("outputs", checked(reservoir, outputs), offset, +1)
 
 
 @eqx.filter_jit

@@ -1,60 +1,96 @@
-"""From the factor of features and targets to a model, with the ridge given or chosen."""
+"""From the factor of features and targets to a readout, with the ridge given or chosen."""
 
+import contextlib
+import math
 from typing import Any, NamedTuple
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
-import numpy as np
-from jax import lax
 from jaxtyping import Array, Float
 
-from jaxrc.core.arrays import is_traced
-from jaxrc.core.checks import as_floats, unknown
-from jaxrc.numerics.least_squares import Factor, as_ridge, errors, ridge_path, solve
+from jaxrc.core.arrays import Scalar, matmul
+from jaxrc.core.checks import NeedsValuesError, as_floats, as_numbers, unknown
+from jaxrc.core.printing import Printed
+from jaxrc.numerics.least_squares import Factor, as_ridge, solve
+from jaxrc.numerics.ridge_choice import best_ridge, estimated_errors, ridge_units
 
 DEFAULT_RIDGE = 1e-6
 """Hülser et al.'s ζ. It penalises the sum of squared errors, not their mean."""
 
 
 class Ridge(NamedTuple):
-    """One ridge, or the candidates for it."""
+    """One ridge, the candidates for it, or None for "auto"."""
 
-    values: Float[Array, " *candidates"]
+    values: Float[Array, " *candidates"] | None
     positive: bool
 
     @property
     def is_chosen(self) -> bool:
-        return self.values.ndim == 1
+        return self.values is None or self.values.ndim == 1
 
     @classmethod
     def parse(cls, ridge: Any) -> "Ridge":
         if isinstance(ridge, str):
             if ridge != "auto":
                 raise unknown("ridge", ridge, ["auto"])
-            ridge = np.logspace(-12, 4, 33)
+            return cls(None, True)
         values = as_floats("ridge", ridge)
         if values.ndim != 1 or values.size == 0:
             return cls(*as_ridge(values))
-        return cls(values, not is_traced(values) and as_ridge(np.asarray(values).min())[1])
+        return cls(values, min(as_ridge(value)[1] for value in ridge))
+
+
+class Fitted(Printed):
+    """A result whose text says when float32's rounding is what limits it."""
+
+    rounding_limited: eqx.AbstractVar[Scalar | None]
+
+    def __repr__(self) -> str:
+        text, limited = super().__repr__(), self.rounding_limited
+        with contextlib.suppress(NeedsValuesError):
+            if limited is not None and (as_numbers("rounding_limited", limited) > 0).any():
+                return f"{text[:-1]}; limited by float32's rounding: enable x64 for less error)"
+        return text
+
+
+class Readout(NamedTuple):
+    """A fitted readout, as `Model` holds it, and its outputs on the rows that were asked for."""
+
+    weights: Float[Array, "features *targets"]
+    bias: Float[Array, " *targets"]
+    ridge: Scalar
+    rounding_limited: Scalar | None
+    outputs: Float[Array, "rows *targets"]
 
 
 @eqx.filter_jit
 def readout(
-    training: Factor, validation: Factor | None, shape: tuple[int, ...], ridge: Ridge
-) -> tuple[Array, Array, Array]:
-    """The weights, bias and ridge for targets of `shape`. Candidates compete on `validation`."""
-    features = len(training.origin) - int(np.prod(shape))
-    value = ridge.values
-    if ridge.is_chosen:
-        assert validation is not None
-        fixed, held_out = lax.stop_gradient((training, validation))
-        weights = ridge_path(fixed, features, lax.stop_gradient(value))
-        mean = fixed.mean
-        biases = mean[features:] - jnp.einsum(
-            "f,rft->rt", mean[:features], weights, precision="highest"
-        )
-        scores = jax.vmap(errors, (None, 0, 0))(held_out, weights, biases).mean(axis=1)
-        value = value[jnp.nanargmin(scores)]
-    weights, bias = solve(training, features, value, ridge.positive)
-    return weights.reshape(features, *shape), bias.reshape(shape), value
+    training: Factor,
+    validation: Factor | None,
+    shape: tuple[int, ...],
+    ridge: Ridge,
+    queries: Float[Array, "rows features"] | None = None,
+) -> Readout:
+    """The readout for targets whose rows have `shape`."""
+    features = len(training.origin) - math.prod(shape)
+    value, limited, multiples = ridge.values, None, jnp.ones(features, training.origin.dtype)
+    if value is None:
+        unit, multiples = ridge_units(training, features)
+        relative, at_floor = best_ridge(training, validation, unit * multiples)
+        value = relative * unit
+        # A float, so that a whole result can be differentiated, and be NaN in a sweep.
+        limited = at_floor.astype(value.dtype) if value.dtype == jnp.float32 else None
+    elif ridge.is_chosen:
+        unit = ridge_units(training, features)[0]
+        expected, held_out = estimated_errors(training, validation, unit * multiples, value / unit)
+        value = value[jnp.nanargmin(expected if held_out is None else held_out)]
+    rows = training.origin[None, :features] if queries is None else queries
+    weights, outputs = solve(training, value * multiples, ridge.positive, rows)
+    bias = training.mean[features:] - matmul(training.mean[:features], weights)
+    return Readout(
+        weights.reshape(features, *shape),
+        bias.reshape(shape),
+        value,
+        limited,
+        outputs.reshape(-1, *shape),
+    )
