@@ -1,7 +1,7 @@
 """Choosing a ridge: every candidate's error, from one symmetric eigenproblem."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +21,16 @@ _BAND = 10.0  # Features within this factor of the typical spread share one ridg
 _COST_OF_FREEDOM = 1.4
 _EVEN_ROWS = 50  # A validation split of this length counts as much as the training estimate.
 _MOST_TARGETS_AT_ONCE = 16  # With more, all candidates' outputs would outgrow the features.
+
+
+class Estimates(NamedTuple):
+    """Errors to expect on new rows, as shares of the training targets' variance."""
+
+    cross_validated: Float[Array, " ridges"]
+    held_out: Float[Array, " ridges"]
+    """On the validation rows, or else `cross_validated` again."""
+    leverage: Float[Array, " ridges"]
+    """Of the validation rows' mean: the share by which extrapolating that far adds to the error."""
 
 
 def candidates(dtype: Any) -> np.ndarray:
@@ -59,8 +69,8 @@ def estimated_errors(
     validation: Factor | None,
     unit: Float[Array, " features"],
     ridges: Float[Array, " ridges"],
-) -> tuple[Float[Array, " ridges"], Float[Array, " ridges"] | None]:
-    """The NMSE to expect of the penalties ridge·`unit`: from the training rows, and on validation.
+) -> Estimates:
+    """What to expect of the penalties ridge·`unit`, for each ridge.
 
     With R the factor at a ridge μ midway through the range, the normal equations at any other are
     Rᵀ(1 + (ridge/μ − 1)K)R, where K = μR⁻ᵀ·unit·R⁻¹. Rounding in K grows only by ridge/μ or its
@@ -77,7 +87,7 @@ def estimated_errors(
     spreads = training.squares[n:] / training.rows
     importance = jnp.where(spreads > 0, 1 / spreads, 0) / len(spreads)
 
-    def errors(ridge: Scalar) -> tuple[Scalar, Scalar | None]:
+    def errors(ridge: Scalar) -> tuple[Scalar, Scalar, Scalar]:
         gains = 1 / (1 - shrunk + jnp.maximum(ridge, least) / middle * shrunk)
         weights = matmul(inverse, matmul(vectors, gains[:, None] * pull))
 
@@ -87,11 +97,14 @@ def estimated_errors(
 
         spare = 1 - (1 + _COST_OF_FREEDOM * ((1 - shrunk) * gains).sum()) / training.rows
         expected = nmse(training, (training.triangle,)) / spare**2
-        held_out = None if validation is None else nmse(validation, validation.blocks)
-        return jnp.where(spare > 0, expected, jnp.inf), held_out
+        expected = jnp.where(spare > 0, expected, jnp.inf)
+        if validation is None:
+            return expected, expected, jnp.zeros_like(expected)
+        drift = matmul(matmul((validation.mean - training.mean)[:n], inverse), vectors)
+        return expected, nmse(validation, validation.blocks), (gains * drift**2).sum()
 
     few = len(spreads) <= _MOST_TARGETS_AT_ONCE
-    return jax.vmap(errors)(ridges) if few else lax.map(errors, ridges)
+    return Estimates(*(jax.vmap(errors)(ridges) if few else lax.map(errors, ridges)))
 
 
 def best_ridge(
@@ -99,10 +112,10 @@ def best_ridge(
 ) -> tuple[Scalar, Scalar]:
     """The best of the `candidates`, and whether the error is still falling where they end."""
     ridges = jnp.asarray(candidates(unit.dtype))
-    errors, held_out = estimated_errors(training, validation, unit, ridges)
-    if validation is not None and held_out is not None:
-        trust = validation.rows / (validation.rows + _EVEN_ROWS)
-        errors = held_out**trust * errors ** (1 - trust)
+    expected, held_out, leverage = estimated_errors(training, validation, unit, ridges)
+    trust = 0 if validation is None else validation.rows / (validation.rows + _EVEN_ROWS)
+    # A series that has drifted since training will drift further, which `leverage` allows for.
+    errors = held_out**trust * expected ** (1 - trust) * (1 + leverage)
     # Of equal errors the greatest ridge wins. NaN states give NaN weights at any ridge.
     best = len(ridges) - 1 - jnp.argmin(jnp.where(errors >= 0, errors, jnp.inf)[::-1])
     return ridges[best], (best == 0) & (errors[0] < 0.99 * errors[_PER_DECADE])

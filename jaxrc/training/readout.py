@@ -43,10 +43,8 @@ class Ridge(NamedTuple):
 class Fitted(Printed):
     """A result whose text says when float32's rounding is what limits it."""
 
-    rounding_limited: eqx.AbstractVar[Scalar | None]
-
     def __repr__(self) -> str:
-        text, limited = super().__repr__(), self.rounding_limited
+        text, limited = super().__repr__(), getattr(self, "rounding_limited", None)
         with contextlib.suppress(NeedsValuesError):
             if limited is not None and (as_numbers("rounding_limited", limited) > 0).any():
                 return f"{text[:-1]}; limited by float32's rounding: enable x64 for less error)"
@@ -82,8 +80,8 @@ def readout(
         limited = at_floor.astype(value.dtype) if value.dtype == jnp.float32 else None
     elif ridge.is_chosen:
         unit = ridge_units(training, features)[0]
-        expected, held_out = estimated_errors(training, validation, unit * multiples, value / unit)
-        value = value[jnp.nanargmin(expected if held_out is None else held_out)]
+        errors = estimated_errors(training, validation, unit * multiples, value / unit).held_out
+        value = value[jnp.nanargmin(errors)]
     rows = training.origin[None, :features] if queries is None else queries
     weights, outputs = solve(training, value * multiples, ridge.positive, rows)
     bias = training.mean[features:] - matmul(training.mean[:features], weights)
