@@ -5,7 +5,7 @@ import sys
 
 import jax
 import numpy as np
-from timing import KEY, baseline, cold_and_warm, isolated, on_all_cores, seconds, show
+from timing import KEY, RIDGE, baseline, cold_and_warm, isolated, on_all_cores, seconds, show
 
 import jaxrc as rc
 
@@ -20,7 +20,7 @@ OTHERS = [
 def gradient(steps, phase):
     task = rc.tasks.narma10(key=KEY, train=steps - 8000)
     reservoir = rc.StuartLandau(key=KEY, phase=phase)
-    error = jax.jit(lambda r: rc.evaluate(r, task).test)
+    error = jax.jit(lambda r: rc.evaluate(r, task, RIDGE).test)
     slope = jax.jit(jax.grad(error))
     return cold_and_warm(lambda: slope(reservoir))[1] / cold_and_warm(lambda: error(reservoir))[1]
 
@@ -28,8 +28,8 @@ def gradient(steps, phase):
 def precision():
     def measure(seed):
         reservoir, task = rc.StuartLandau(key=jax.random.key(seed)), rc.tasks.narma10(key=KEY)
-        capacity = rc.measure_ipc(reservoir, {1: 50, 2: 30, 3: 12}, key=KEY)
-        return [float(rc.evaluate(reservoir, task).test), float(capacity.total)]
+        capacity = rc.measure_ipc(reservoir, {1: 50, 2: 30, 3: 12}, key=KEY, ridge=8 * RIDGE)
+        return [float(rc.evaluate(reservoir, task, RIDGE).test), float(capacity.total)]
 
     double = np.array([measure(seed) for seed in range(3)])
     with jax.enable_x64(False):
@@ -85,7 +85,7 @@ def main():
     show(
         "float32, relative to float64", **dict(zip(("NMSE", "capacity"), precision(), strict=True))
     )
-    command = [sys.executable, "-m", "jaxrc", "evaluate", "--json"]
+    command = [sys.executable, "-m", "jaxrc", "evaluate", "--json", f"--ridge={RIDGE}"]
     show(
         "jaxrc evaluate",
         median=np.median([seconds(lambda: subprocess.check_output(command)) for _ in range(3)]),

@@ -2,7 +2,7 @@
 
 import jax
 import numpy as np
-from timing import KEY, cold_and_warm, seconds, show
+from timing import KEY, RIDGE, cold_and_warm, seconds, show
 
 import jaxrc as rc
 
@@ -11,7 +11,7 @@ INPUTS, TARGETS = (np.asarray(series)[:, None] for series in (TASK.inputs, TASK.
 
 
 def ours(nodes):
-    return rc.fit(rc.ESN(nodes, key=KEY), TASK).predict(INPUTS[10_000:])
+    return rc.fit(rc.ESN(nodes, key=KEY), TASK, RIDGE).predict(INPUTS[10_000:])
 
 
 def peer(nodes, backend="numpy", radius=0.9):
@@ -19,7 +19,7 @@ def peer(nodes, backend="numpy", radius=0.9):
         from reservoirpy.jax.nodes import Reservoir, Ridge
     else:
         from reservoirpy.nodes import Reservoir, Ridge
-    model = Reservoir(nodes, sr=radius, input_connectivity=1.0, seed=0) >> Ridge(1e-6)
+    model = Reservoir(nodes, sr=radius, input_connectivity=1.0, seed=0) >> Ridge(RIDGE)
     return model.fit(INPUTS[:10_000], TARGETS[:10_000], warmup=100).run(INPUTS[10_000:])
 
 
@@ -60,7 +60,7 @@ def main():
     radii, esn = np.linspace(0.1, 1.2, 100), rc.ESN(100, key=KEY)
     grid = {"spectral_radius": radii}
     cold, warm = cold_and_warm(
-        lambda: rc.sweep(lambda r: rc.evaluate(r, TASK).test, esn, grid, progress=False)
+        lambda: rc.sweep(lambda r: rc.evaluate(r, TASK, RIDGE).test, esn, grid, progress=False)
     )
     theirs = seconds(lambda: [peer(100, radius=radius) for radius in radii])
     show(

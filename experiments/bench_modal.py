@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from scipy.integrate import solve_ivp
-from timing import KEY, cold_and_warm, seconds, show
+from timing import KEY, RIDGE, cold_and_warm, seconds, show
 
 import jaxrc as rc
 
@@ -68,7 +68,10 @@ def start(modes, seed, oscillating=False, **settings):
 
 def timed(modal, task, method, seed, steps=None):
     found = []
-    options = {"steps": steps, "key": jax.random.key(seed), "progress": False}
+    # The ridge is a fixed number, so the modes are brought to a spread of about 1.
+    spread = np.median(rc.run(modal, task.inputs)[task.rows("train")].std(axis=0))
+    modal = rc.replace(modal, gains=1 / spread)
+    options = {"steps": steps, "ridge": RIDGE, "key": jax.random.key(seed), "progress": False}
     taken = seconds(lambda: found.append(rc.optimise_modes(modal, task, method, **options)))
     return found[0], taken
 
@@ -108,7 +111,7 @@ def quality(oscillating):
         tuned, taken = timed(modal, task, "gradient", seed)
         scores = [
             rc.evaluate(r, task, ridge, metric=rc.delta)
-            for r, ridge in ((modal, 1e-10), (tuned.reservoir, 1e-6))
+            for r, ridge in ((modal, 1e-10), (tuned.reservoir, RIDGE))
         ]
         errors.append((scores[0].test, scores[1].train, scores[1].test, taken))
     labels = ["start_test_Δ", "train_Δ", "test_Δ", "seconds"]

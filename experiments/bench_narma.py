@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from timing import baseline, isolated, show
+from timing import RIDGE, baseline, isolated, show
 
 import jaxrc as rc
 
@@ -26,7 +26,7 @@ def problem(seed):
     seen = rc.Task(task.inputs[700:8000], task.targets[700:8000], washout=300, validation=2000)
 
     def loss(reservoir):
-        scores = rc.evaluate(reservoir, seen)
+        scores = rc.evaluate(reservoir, seen, RIDGE)
         return jnp.log(0.7 * scores.train + 0.3 * scores.validation)
 
     # Both searches use twice the default step, and their results are confirmed at 0.01.
@@ -70,10 +70,12 @@ def tuned(method, seed):
     taken = time.monotonic() - began
     states = baseline(best, task.inputs, 0.01)
     confirmed = rc.evaluate(
-        rc.NVAR({1: 1}), rc.Task(states, task.targets, washout=1000, validation=2000, test=5000)
+        rc.NVAR({1: 1}),
+        rc.Task(states, task.targets, washout=1000, validation=2000, test=5000),
+        RIDGE,
     )
     return (
-        float(rc.evaluate(rc.replace(reservoir, step=None), task).test),
+        float(rc.evaluate(rc.replace(reservoir, step=None), task, RIDGE).test),
         float(confirmed.test),
         taken,
     )

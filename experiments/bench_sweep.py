@@ -2,7 +2,7 @@
 
 import jax
 import numpy as np
-from timing import CORES, KEY, baseline, cold_and_warm, isolated, on_all_cores, seconds, show
+from timing import CORES, KEY, RIDGE, baseline, cold_and_warm, isolated, on_all_cores, seconds, show
 
 import jaxrc as rc
 
@@ -10,7 +10,7 @@ import jaxrc as rc
 def sweep(task, points):
     grid = {"delay": np.linspace(100, 990, points).round()}
     return rc.sweep(
-        lambda r: rc.evaluate(r, task).test, rc.StuartLandau(key=KEY), grid, progress=False
+        lambda r: rc.evaluate(r, task, RIDGE).test, rc.StuartLandau(key=KEY), grid, progress=False
     )
 
 
@@ -38,7 +38,7 @@ def main():
     )
 
     kernel = jax.jit(
-        jax.vmap(lambda delay: rc.evaluate(rc.replace(reservoir, delay=delay), task).test)
+        jax.vmap(lambda delay: rc.evaluate(rc.replace(reservoir, delay=delay), task, RIDGE).test)
     )
     delays = np.linspace(100, 990, 512).round()
     by_hand = min(

@@ -21,7 +21,7 @@ import bench_capacity
 import jax
 import jax.numpy as jnp
 import numpy as np
-from timing import KEY, baseline, cold_and_warm, isolated, seconds
+from timing import KEY, RIDGE, baseline, cold_and_warm, isolated, seconds
 
 import jaxrc as rc
 
@@ -80,7 +80,7 @@ def simulation(make, name):
 
 def evaluate(size):
     task = narma(size)
-    return scaled(lambda r: rc.evaluate(r, task).test, line(size), "feedback")
+    return scaled(lambda r: rc.evaluate(r, task, RIDGE).test, line(size), "feedback")
 
 
 def ipc(size):
@@ -91,7 +91,11 @@ def ipc(size):
 def predict(size):
     task, steps = narma(SIZES["usual"]), size.steps
     return scaled(
-        lambda r: rc.predict_nmse(rc.measure_ipc(r, task.lags, key=KEY, steps=steps), task),
+        lambda r: rc.predict_nmse(
+            rc.measure_ipc(r, task.lags, key=KEY, steps=steps, ridge=RIDGE * steps / 5000),
+            task,
+            ridge=RIDGE,
+        ),
         rc.ESN(size.nodes, key=KEY),
         "spectral_radius",
     )
@@ -108,7 +112,7 @@ def forecast(size):
     wave = np.sin(0.1 * np.arange(2001))
     task = rc.Task(wave[:-1], wave[1:], washout=100)
     return scaled(
-        lambda r: rc.fit(r, task).forecast(wave[:200], size.steps // 10)[:100].sum(),
+        lambda r: rc.fit(r, task, RIDGE).forecast(wave[:200], size.steps // 10)[:100].sum(),
         rc.ESN(size.nodes, key=KEY),
         "spectral_radius",
     )
@@ -123,21 +127,23 @@ def lyapunov(size):
 
 def sweep(size):
     task, esn, grid = narma(size), rc.ESN(size.nodes, key=KEY), {"leak": np.linspace(0.1, 1, 8)}
-    return lambda _: rc.sweep(lambda r: rc.evaluate(r, task).test, esn, grid, progress=False).values
+    return lambda _: (
+        rc.sweep(lambda r: rc.evaluate(r, task, RIDGE).test, esn, grid, progress=False).values
+    )
 
 
 def optimise(size):
     task, esn, free = narma(size), rc.ESN(size.nodes, key=KEY), {"leak": rc.Interval(0.1, 1)}
     return lambda _: (
         rc.optimise(
-            lambda r: rc.evaluate(r, task).validation, esn, free, steps=3, progress=False
+            lambda r: rc.evaluate(r, task, RIDGE).validation, esn, free, steps=3, progress=False
         ).loss
     )
 
 
 def optimise_modes(size):
     task, modal = rc.tasks.lorenz_observer(train=5 * size.steps // 13), modes(size)
-    return lambda _: rc.optimise_modes(modal, task, steps=2, progress=False).loss
+    return lambda _: rc.optimise_modes(modal, task, steps=2, ridge=RIDGE, progress=False).loss
 
 
 def read(size):

@@ -11,6 +11,8 @@ import jaxrc as rc
 
 jax.config.update("jax_enable_x64", True)
 MASK_KEY, TASK_KEY, PROBE_KEY = jax.random.split(jax.random.key(0), 3)
+RIDGE = 1e-6
+"""Hülser et al.'s ζ, for their 5000 training rows."""
 QUICK_SPLIT = {"washout": 100, "train": 600, "validation": 0, "test": 300}
 NAMES = {
     "NARMA10": rc.tasks.narma10,
@@ -34,9 +36,10 @@ def hulser_tasks(quick):
 
 def capacity(reservoir, quick):
     """Capacities that cover the terms of all four tasks."""
-    if quick:
-        return rc.measure_ipc(reservoir, {1: 20, 2: 20}, key=PROBE_KEY, steps=2000, washout=100)
-    return rc.measure_ipc(reservoir, {1: 100, 2: 45, 3: 20, 4: 7, 5: 6}, key=PROBE_KEY)
+    lags = {1: 20, 2: 20} if quick else {1: 100, 2: 45, 3: 20, 4: 7, 5: 6}
+    steps, washout = (2000, 100) if quick else (40_000, 1000)
+    ridge = RIDGE * steps / 5000  # It weighs against a sum over the rows.
+    return rc.measure_ipc(reservoir, lags, key=PROBE_KEY, steps=steps, washout=washout, ridge=ridge)
 
 
 def predictions(reservoir, grid, tasks, quick):
@@ -47,10 +50,10 @@ def predictions(reservoir, grid, tasks, quick):
         found = {"total": measured.total}
         for name, task in tasks.items():
             found[name] = {
-                "true": rc.evaluate(reservoir, task).test,
-                "S13": rc.predict_nmse(measured, task),
+                "true": rc.evaluate(reservoir, task, RIDGE).test,
+                "S13": rc.predict_nmse(measured, task, ridge=RIDGE),
                 "S13 unregularised": rc.predict_nmse(measured, task, ridge=0),
-                "S12": rc.predict_nmse(measured, task, cross_terms=True),
+                "S12": rc.predict_nmse(measured, task, ridge=RIDGE, cross_terms=True),
             }
         return found
 

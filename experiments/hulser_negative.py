@@ -9,13 +9,13 @@ import jaxrc as rc
 
 def experiment(quick):
     rng, perfect = np.random.default_rng(0), rc.NVAR({1: 2})
-    capacity = rc.measure_ipc(perfect, {1: 2}, key=common.PROBE_KEY)
+    capacity = rc.measure_ipc(perfect, {1: 2}, key=common.PROBE_KEY, ridge=8 * common.RIDGE)
     correlations, predicted, true = np.linspace(-0.9, 0.9, 3 if quick else 19), [], []
     for correlation in correlations:
         inputs = lfilter([0.5], [1, -correlation], rng.normal(size=40_000))
         task = rc.Task(inputs, inputs + 0.5 * np.roll(inputs, 1), washout=9, test=999, lags={1: 2})
-        predicted.append(rc.predict_nmse(capacity, task))
-        true.append(rc.evaluate(perfect, task).test)
+        predicted.append(rc.predict_nmse(capacity, task, ridge=common.RIDGE))
+        true.append(rc.evaluate(perfect, task, common.RIDGE).test)
     theory = 1 - 1.25 / (1.25 + correlations)
 
     figure, ((ax,),) = common.panels(1, 1)

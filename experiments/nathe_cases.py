@@ -12,17 +12,19 @@ NONLINEAR_GAINS = {"Lorenz": 30, "Hindmarsh-Rose": 400}
 def cases(name, task, settings, quick):
     rng, modes = np.random.default_rng(0), 8 if quick else 100
     linear = rc.Modal(rng.uniform(-100, 0, modes), **settings)
-    shifted = rc.replace(linear, shifts=rng.uniform(-0.5, 0.5, modes))
+    shifted = standardised(rc.replace(linear, shifts=rng.uniform(-0.5, 0.5, modes)), task)
 
     def tuned(method, steps, *names):
         free = {name: BOUNDS[name] for name in names}
         steps = max(steps // 20, 2) if quick else steps
-        return rc.optimise_modes(shifted, task, method, free=free, steps=steps).reservoir
+        return rc.optimise_modes(
+            shifted, task, method, free=free, steps=steps, ridge=common.RIDGE
+        ).reservoir
 
     return {
         "nonlinear": rc.replace(linear, gains=NONLINEAR_GAINS[name], quadratic=-5, cubic=-4),
         "linear": standardised(linear, task),
-        "random shifts": standardised(shifted, task),
+        "random shifts": shifted,
         "annealed shifts": tuned("annealing", 1500, "shifts"),
         "annealed shifts and λ": tuned("annealing", 1500, *BOUNDS),
         "gradient, shifts and λ": tuned("gradient", 10, *BOUNDS),
@@ -30,7 +32,7 @@ def cases(name, task, settings, quick):
 
 
 def standardised(modal, task):
-    """Modes with a typical spread of 1, as `optimise_modes` makes them, so all feel one ridge."""
+    """Modes with a typical spread of 1, so that all feel the one ridge alike."""
     return rc.replace(
         modal, gains=1 / np.median(rc.run(modal, task.inputs)[task.rows("train")].std(axis=0))
     )
@@ -41,7 +43,7 @@ def experiment(quick):
     for length in lengths:
         for name, (task, settings) in list(common.observer_tasks(quick, train=length).items())[:2]:
             for case, modal in cases(name, task, settings, quick).items():
-                scores = rc.evaluate(modal, task, metric=rc.delta)
+                scores = rc.evaluate(modal, task, common.RIDGE, metric=rc.delta)
                 errors.setdefault(name, {}).setdefault(case, []).append((scores.train, scores.test))
 
     figure, axes = common.panels(len(errors), 2)

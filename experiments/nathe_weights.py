@@ -22,7 +22,7 @@ def experiment(quick):
         for ax, size in zip(column, (10, 20) if quick else (100, 200), strict=True):
             modal = rc.Modal(spacing(-100, -0.01, size))
             for task in tasks:
-                model = rc.fit(modal, task)
+                model = rc.fit(modal, task, common.RIDGE)
                 rc.plot.readout_weights(model, ax=ax, markersize=2).set_title(
                     f"{name}, {size} modes"
                 )

@@ -21,9 +21,9 @@ def experiment(quick):
         capacity = common.capacity(hardware, quick)
         return [
             (
-                rc.evaluate(hardware, t).test,
-                rc.predict_nmse(capacity, t),
-                rc.evaluate(surrogate, t).test,
+                rc.evaluate(hardware, t, common.RIDGE).test,
+                rc.predict_nmse(capacity, t, ridge=common.RIDGE),
+                rc.evaluate(surrogate, t, common.RIDGE).test,
             )
             for t in tasks.values()
         ]

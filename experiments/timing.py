@@ -17,6 +17,7 @@ import numpy as np
 
 jax.config.update("jax_enable_x64", True)
 KEY = jax.random.key(0)
+RIDGE = 1e-6  # Fixed, as in the papers and the peers. A run of 40,000 steps takes 8 times as much.
 CORES = len(os.sched_getaffinity(0))
 
 

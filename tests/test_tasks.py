@@ -117,3 +117,32 @@ def test_a_series_is_scaled_by_its_training_part_alone(horizon):
 def test_bad_tasks_are_named(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: rc.tasks.lorenz(dt=1e6),
+        lambda: rc.tasks.lorenz(horizon=10**10),
+        lambda: rc.tasks.mackey_glass(dt=1e6),
+        lambda: rc.tasks.duffing_observer(lookahead=10**10),
+        lambda: rc.tasks.narma10(key=KEY, train=10**10),
+        lambda: rc.tasks.channel_equalisation(key=KEY, test=10**10),
+    ],
+)
+def test_a_task_past_the_size_limit_is_refused(make):
+    with pytest.raises(ValueError, match="past the limit"):
+        make()
+
+
+def test_chaotic_tasks_are_concrete_under_jit_and_need_no_cpu_backend(monkeypatch):
+    def both():
+        return [make(key=KEY, **SHORT).inputs for make in (rc.tasks.lorenz, rc.tasks.mackey_glass)]
+
+    def no_such_backend(backend=None):
+        raise RuntimeError(f"Unknown backend {backend}")
+
+    wanted = both()
+    assert np.array_equal(jax.jit(both)(), wanted)
+    monkeypatch.setattr(jax, "devices", no_such_backend)
+    assert np.array_equal(both(), wanted)

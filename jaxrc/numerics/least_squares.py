@@ -99,7 +99,9 @@ def regularised(factor: Factor, penalties: Float[Array, " features"]) -> tuple[A
     """R and Qᵀy of the centred rows, once each feature's penalty is absorbed as one more row."""
     features = len(penalties)
     top = factor.triangle[1 : features + 1, 1:]
-    rows = jnp.sqrt(lax.stop_gradient(penalties))[:, None] * jnp.eye(features, top.shape[1], dtype=top.dtype)
+    rows = jnp.sqrt(lax.stop_gradient(penalties))[:, None] * jnp.eye(
+        features, top.shape[1], dtype=top.dtype
+    )
     top = absorb_rows(top, rows, triangular=True)
     return top[:, :features], top[:, features:]
 

@@ -1,7 +1,7 @@
 """Choosing a ridge: every candidate's error, from one symmetric eigenproblem."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -33,11 +33,9 @@ class Estimates(NamedTuple):
     """Of the validation rows' mean: the share by which extrapolating that far adds to the error."""
 
 
-def candidates(dtype: Any) -> np.ndarray:
-    """The relative ridges that "auto" tries, rising from the least that the precision bears."""
-    least = least_ridge(dtype)
+def _candidates(least: float) -> np.ndarray:
     count = round(_PER_DECADE * math.log10(_GREATEST_RIDGE / least)) + 1
-    return np.geomspace(least, _GREATEST_RIDGE, count).astype(dtype)
+    return np.geomspace(least, _GREATEST_RIDGE, count)
 
 
 def ridge_units(factor: Factor, features: int) -> tuple[Scalar, Float[Array, " features"]]:
@@ -108,10 +106,10 @@ def estimated_errors(
 
 
 def best_ridge(
-    training: Factor, validation: Factor | None, unit: Float[Array, " features"]
+    training: Factor, validation: Factor | None, unit: Float[Array, " features"], least: float
 ) -> tuple[Scalar, Scalar]:
-    """The best of the `candidates`, and whether the error is still falling where they end."""
-    ridges = jnp.asarray(candidates(unit.dtype))
+    """The best multiple of `unit` from `least` up, and whether the error still falls at `least`."""
+    ridges = jnp.asarray(_candidates(least), unit.dtype)
     expected, held_out, leverage = estimated_errors(training, validation, unit, ridges)
     trust = 0 if validation is None else validation.rows / (validation.rows + _EVEN_ROWS)
     # A series that has drifted since training will drift further, which `leverage` allows for.

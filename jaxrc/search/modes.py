@@ -8,12 +8,10 @@ import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from jaxrc.core.arrays import Scalar, in_working_precision
+from jaxrc.core.arrays import Scalar, columns, in_working_precision
 from jaxrc.core.checks import unknown
 from jaxrc.core.parameters import replace
-from jaxrc.numerics.least_squares import as_ridge
-from jaxrc.reservoirs.modal import Modal
-from jaxrc.running.run import aligned
+from jaxrc.reservoirs.modal import Modal, modulation
 from jaxrc.search.annealing import Annealing
 from jaxrc.search.optimise import Optimum, minimise
 from jaxrc.search.projection import Projection, stride_for
@@ -21,14 +19,17 @@ from jaxrc.search.space import Interval, Space
 from jaxrc.tasks.task import Task
 from jaxrc.training.fit import check_task, evaluate
 from jaxrc.training.metrics import delta
-from jaxrc.training.readout import DEFAULT_RIDGE
+from jaxrc.training.readout import Ridge
 
 _STEPS = {"gradient": 20, "annealing": 2000}
+# The input modulates a mode's decay, so a slow one grows at times. By default that may multiply it
+# by e at most: with more, a few bursts would make up the whole feature.
+_MOST_LOG_GROWTH = 1.0
 
 
 class _TrainingError(eqx.Module):
     task: Task
-    ridge: float = eqx.field(static=True)
+    ridge: Ridge
 
     def __call__(self, modal: Modal) -> Scalar:
         return evaluate(modal, self.task, self.ridge, metric=delta).train
@@ -44,22 +45,22 @@ def _training_part(task: Task, ahead: int) -> Task:
     return Task(inputs, targets, washout=task.washout, train=train, lookahead=task.lookahead)
 
 
-def _amplified(modal: Modal, task: Task) -> Modal:
-    rows = task.rows("train")
-    states = np.asarray(aligned(modal, np.asarray(task.inputs, float)[: rows.stop]))[rows]
-    with np.errstate(all="ignore"):
-        spreads = states.std(axis=0)
-    spreads = spreads[np.isfinite(spreads) & (spreads > 0)]
-    factor = 1 / np.median(spreads) if spreads.size else 1.0
-    gains = {name: getattr(modal, name) for name in ("gains", "quadratures")}
-    return replace(modal, **{n: factor * np.asarray(g) for n, g in gains.items() if g is not None})
+def _slowest_eigenvalue(modal: Modal, task: Task) -> float:
+    """The largest eigenvalue that keeps a mode tame under the training inputs; at least 0."""
+    inputs = columns(np.asarray(task.inputs))[: task.rows("train").stop]
+    rates = np.asarray(modulation(modal.alpha, modal.epsilon, inputs)).ravel()
+    for eigenvalue in np.linspace(max(-rates.mean(), 0), 0, 64):
+        logs = np.cumsum(rates + eigenvalue) * float(modal.dt)
+        if (logs - np.minimum.accumulate(logs)).max() <= _MOST_LOG_GROWTH:
+            break
+    return float(eigenvalue)
 
 
-def _default_bounds(modal: Modal) -> dict[str, tuple[float, float]]:
+def _default_bounds(modal: Modal, task: Task) -> dict[str, tuple[float, float]]:
     """The usual ranges, widened to hold the starting values."""
     dt, alpha = float(modal.dt), float(modal.alpha)
     usual = {
-        "eigenvalues": (-100.0, 0.0),
+        "eigenvalues": (-100.0, _slowest_eigenvalue(modal, task)),
         "shifts": (-100 * dt, 100 * dt),
         "frequencies": (-50.0, 50.0),
     }
@@ -73,7 +74,7 @@ def _default_bounds(modal: Modal) -> dict[str, tuple[float, float]]:
 
 
 def _bounds(modal: Modal, task: Task, free: Any) -> dict[str, Interval]:
-    defaults = _default_bounds(modal)
+    defaults = _default_bounds(modal, task)
     names = list(defaults) if free is None else [free] if isinstance(free, str) else list(free)
     for name in names:
         if name not in defaults:
@@ -96,7 +97,7 @@ def optimise_modes(
     *,
     free: Iterable[str] | Mapping[str, Interval] | None = None,
     steps: int | None = None,
-    ridge: float | None = None,
+    ridge: float | str | None = "auto",
     key: PRNGKeyArray | None = None,
     starts: int = 1,
     seconds: float | None = None,
@@ -110,32 +111,29 @@ def optimise_modes(
     Args:
         method: "gradient" or "annealing".
         free: Some of "eigenvalues", "shifts" and "frequencies", or a mapping from them to bounds.
-            By default all that `modal` has: eigenvalues on [−100, 0], frequencies on ±50, and
-            shifts on ±100 steps.
+            By default all that `modal` has: eigenvalues from −100 up to the slowest mode that is
+            stable on the task, frequencies on ±50, and shifts on ±100 steps.
         steps: 20 rounds of the gradient method by default, or 2000 annealing moves.
-        ridge: The ridge that the readout will have. By default `evaluate`'s; then the gains of
-            linear modes, which only set their scale, are multiplied by one factor that gives the
-            modes a typical spread of 1. At gain 1 they are so small that this ridge blurs them.
+        ridge: The ridge that the readout will have. "auto" or None chooses it at each point,
+            within the training split, from those that the present precision bears.
     """
     if not isinstance(modal, Modal):
         raise TypeError(f"modal must be an rc.Modal, got {type(modal).__name__}")
     if method not in _STEPS:
         raise unknown("method", method, _STEPS)
     check_task(task)
+    task, penalty = task.without_offsets(), Ridge.parse("auto" if ridge is None else ridge)
+    if penalty.values is not None and penalty.is_chosen:
+        raise ValueError(f'ridge must be "auto" or one number here, got {ridge!r}')
     with jax.enable_x64(True):
-        modal, penalty = (
-            in_working_precision(modal),
-            as_ridge(DEFAULT_RIDGE if ridge is None else ridge)[0],
-        )
+        modal, penalty = in_working_precision((modal, penalty))
         bounds = _bounds(modal, task, free)
         if "shifts" in bounds:
             latest = task.lookahead * float(modal.dt)
             modal = replace(modal, shifts=np.minimum(np.asarray(modal.shifts), latest))
-        if ridge is None and modal.quadratic is None and modal.cubic is None:
-            modal = _amplified(modal, task)
         space = Space(modal, bounds)
         ahead = max(int(corner.lookahead) for corner in space.corners())
-        loss = _TrainingError(_training_part(task, min(ahead, task.lookahead)), float(penalty))
+        loss = _TrainingError(_training_part(task, min(ahead, task.lookahead)), penalty)
         if ahead > task.lookahead:
             loss(modal)  # Raises, and says why.
         search = (

@@ -26,12 +26,15 @@ from jaxrc.reservoirs.modal import PER_MODE, Modal
 from jaxrc.search.methods import Method, StepContext, Visit, finite, select
 from jaxrc.search.space import Point, Space
 from jaxrc.tasks.task import Task
+from jaxrc.training.readout import Ridge
 
 Grid = Float[Array, "kinds modes"]
 """A point, with one row for each free parameter."""
+# A candidate costs a simulation, and each of its shifts only a read.
 _CANDIDATE_MODES, _CANDIDATE_SHIFTS = 48, 16
-_NEWTON_STEPS = 8
-_ROWS_PER_MODE, _FEWEST_ROWS = 25, 2500
+_NEWTON_STEPS = 8  # In each round. After these, another exchange gains more than another step.
+_ROWS_PER_MODE, _FEWEST_ROWS = 25, 2500  # Enough that a fit to these rows holds on the rest.
+_GRAM_ROUNDING = 1e-13  # Of its trace: the penalty that keeps a float64 Gram matrix definite.
 
 
 class _System(NamedTuple):
@@ -52,7 +55,7 @@ class Projection(Method):
     """Each step is a round of exchanges and Levenberg-Marquardt steps, from the best point."""
 
     task: Task
-    ridge: Scalar
+    ridge: Ridge
     stride: int = eqx.field(static=True)
 
     def init(self, space: Space, point: Point) -> tuple:
@@ -86,7 +89,10 @@ class Projection(Method):
         return (targets - targets.mean(axis=0)) / targets.std(axis=0)
 
     def _penalty(self, gram: Array) -> Scalar:
-        return jnp.maximum(self.ridge / self.stride, 1e-13 * jnp.trace(gram))
+        """The given ridge, or the least that "auto" would try, if a Gram matrix bears it."""
+        given = 0 if self.ridge.values is None else self.ridge.values / self.stride
+        least = max(self.ridge.least / len(gram), _GRAM_ROUNDING)
+        return jnp.maximum(given, least * jnp.trace(gram))
 
     def _linearise(self, space: Space, grid: Grid) -> _System:
         kinds = len(grid)

@@ -7,7 +7,6 @@ import jax
 import numpy as np
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
-from jaxrc.core.arrays import is_traced
 from jaxrc.core.checks import NeedsValuesError, as_count, as_numbers, unknown
 from jaxrc.core.random import as_key
 from jaxrc.tasks import systems
@@ -27,10 +26,14 @@ _DISTRIBUTIONS: dict[str, Draw] = {
 
 def generator(key: PRNGKeyArray) -> np.random.Generator:
     """NumPy's generator for a key. Tasks are data: they are drawn once, on the host."""
-    if is_traced(key):
-        raise NeedsValuesError("a task needs a concrete key: make it outside jit and vmap")
-    with jax.core.eval_context():
-        return np.random.default_rng(np.asarray(jax.random.key_data(as_key(key))))
+    with jax.ensure_compile_time_eval():
+        words = jax.random.key_data(as_key(key))
+    try:
+        return np.random.default_rng(as_numbers("key", words).astype(np.uint32))
+    except NeedsValuesError:
+        raise NeedsValuesError(
+            "a task needs a concrete key: make it outside jit and vmap"
+        ) from None
 
 
 def splits(
@@ -39,8 +42,10 @@ def splits(
     """The checked lengths by name, their sum, and the training rows."""
     given = {"washout": washout, "train": train, "validation": validation, "test": test}
     lengths = {name: as_count(name, n, 2 * (name == "train")) for name, n in given.items()}
-    start = lengths["washout"]
-    return lengths, sum(lengths.values()), slice(start, start + lengths["train"])
+    start, steps = lengths["washout"], sum(lengths.values())
+    if steps > systems.MOST_STEPS:
+        raise ValueError(f"{steps:,} steps are past the limit of {systems.MOST_STEPS:,}")
+    return lengths, steps, slice(start, start + lengths["train"])
 
 
 def nudged(start: float | list[float], key: PRNGKeyArray | None) -> np.ndarray:
@@ -111,7 +116,9 @@ def narma10(
     lengths, steps, training = splits(washout, train, validation, test)
     source = distribution if callable(distribution) else _DISTRIBUTIONS[distribution]
     rng = generator(key)
-    inputs, series = _bounded_narma10(lambda n: np.array(source(rng, n), float), steps)
+    inputs, series = _bounded_narma10(
+        lambda n: as_numbers("the drawn inputs", source(rng, n)).copy(), steps
+    )
     inputs = 4 * inputs - 1 if distribution == "uniform" else normalised(inputs, training)
     return Task(inputs, series, lags={1: 20, 2: 20}, **lengths)
 

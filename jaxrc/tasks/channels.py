@@ -51,7 +51,7 @@ def shifted(name: str, series: Any, offset: Offset, sign: int = -1) -> Any:
     if offset is None:
         return series
     try:
-        return as_numbers(name, series) + sign * as_numbers("offset", offset)
+        return np.asarray(as_numbers(name, series) + sign * as_numbers("offset", offset))
     except NeedsValuesError:
         return series + sign * offset
 

@@ -1,13 +1,14 @@
 """Trajectories of the chaotic and periodic systems behind the benchmark tasks.
 
 They are integrated in float64 whatever JAX's setting, because chaos would otherwise turn
-rounding into another series. They depend on no reservoir, so they are computed on the CPU.
+rounding into another series. They depend on no reservoir, so they are computed on the CPU if
+JAX has one.
 """
 
-import contextlib
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,17 +21,32 @@ from jaxrc.numerics.delay import constant_history, integrate
 Trajectory = Float[np.ndarray, "time variables"]
 
 
-@contextlib.contextmanager
-def _exactly() -> Iterator[None]:
-    with jax.core.eval_context(), jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
-        yield
+# Past these, a task would take gigabytes or hours. The time is in the system's own units.
+MOST_STEPS = 100_000_000
+_LONGEST_TIME = 5_000_000
+_MACKEY_GLASS_STEP = 0.05  # It divides the delay of 17, and leaves an error below 1e-7.
 
 
-def _interval(dt: float) -> float:
+def _exactly(function: Any, static: Any, *arrays: np.ndarray) -> np.ndarray:
+    """A jitted function's result in float64. Compiled ahead of time, it is concrete under jit."""
+    try:
+        device = jax.devices("cpu")[0]
+    except RuntimeError:  # JAX_PLATFORMS may leave out the CPU.
+        device = None
+    with jax.enable_x64(True), jax.default_device(device):
+        return np.asarray(function.lower(static, *arrays).compile()(*arrays))
+
+
+def _times(transient: float, dt: float, steps: int) -> np.ndarray:
     value = as_numbers("dt", dt)
     if value.ndim or not 0 < value < math.inf:
         raise ValueError(f"dt must be a positive number, got {dt!r}")
-    return float(value)
+    if steps > MOST_STEPS or value * steps > _LONGEST_TIME:
+        raise ValueError(
+            f"{steps:,} steps of dt={dt} are past the limit of {MOST_STEPS:,} steps and "
+            f"{_LONGEST_TIME:,} units of time"
+        )
+    return transient + value * np.arange(steps)
 
 
 def lorenz(time: Array, state: Array, _: None) -> Array:
@@ -73,8 +89,7 @@ def sample(
     field: Callable, start: np.ndarray, transient: float, dt: float, steps: int
 ) -> Trajectory:
     """An ODE's solution at the times transient + n·dt."""
-    with _exactly():
-        return np.asarray(_solve(field, start, transient + _interval(dt) * np.arange(steps)))
+    return _exactly(_solve, field, start, _times(transient, dt, steps))
 
 
 def _mackey_glass_field(_: None, state: tuple, delayed: tuple, __: Array) -> tuple:
@@ -84,7 +99,7 @@ def _mackey_glass_field(_: None, state: tuple, delayed: tuple, __: Array) -> tup
 @functools.partial(jax.jit, static_argnums=0)
 def _mackey_glass(steps: int, start: Array) -> Array:
     history = constant_history((start,), 400)
-    step, delay = jnp.asarray(0.05), jnp.asarray(17.0)
+    step, delay = jnp.asarray(_MACKEY_GLASS_STEP), jnp.asarray(17.0)
     drive = jnp.zeros(steps)
     return integrate(_mackey_glass_field, None, (start,), history, drive, step=step, delay=delay)[
         0
@@ -95,7 +110,6 @@ def sample_mackey_glass(start: float, transient: float, dt: float, steps: int) -
     """ẋ = 0.2·x(t − 17)/(1 + x(t − 17)¹⁰) − 0.1·x at the times transient + n·dt."""
     from scipy.ndimage import map_coordinates
 
-    positions = (transient + _interval(dt) * np.arange(steps)) / 0.05 - 1
-    with _exactly():
-        fine = np.asarray(_mackey_glass(int(positions[-1]) + 64, jnp.asarray(start)))
+    positions = _times(transient, dt, steps) / _MACKEY_GLASS_STEP - 1
+    fine = _exactly(_mackey_glass, int(positions[-1]) + 64, np.array(start, float))
     return map_coordinates(fine, positions[None], order=3, mode="nearest")

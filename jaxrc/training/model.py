@@ -58,8 +58,7 @@ class Model(Fitted):
     ) -> "Model":
         """The model for a readout that was fitted to inputs and targets of these `channels`."""
         inputs, targets = channels
-        bias = shifted("bias", fitted.bias, targets.offset, +1)
-        bias = np.array(bias) if isinstance(bias, np.generic) else bias.reshape(fitted.bias.shape)
+        bias = shifted("bias", fitted.bias, targets.offset, +1).reshape(fitted.bias.shape)
         limited = fitted.rounding_limited
         return cls(reservoir, fitted.weights, bias, fitted.ridge, horizon, limited, *inputs)
 

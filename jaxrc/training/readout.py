@@ -8,10 +8,10 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxrc.core.arrays import Scalar, matmul
+from jaxrc.core.arrays import Scalar, float_type, matmul
 from jaxrc.core.checks import NeedsValuesError, as_floats, as_numbers, unknown
 from jaxrc.core.printing import Printed
-from jaxrc.numerics.least_squares import Factor, as_ridge, solve
+from jaxrc.numerics.least_squares import Factor, as_ridge, least_ridge, solve
 from jaxrc.numerics.ridge_choice import best_ridge, estimated_errors, ridge_units
 
 DEFAULT_RIDGE = 1e-6
@@ -23,6 +23,8 @@ class Ridge(NamedTuple):
 
     values: Float[Array, " *candidates"] | None
     positive: bool
+    least: float = 0.0
+    """The least relative ridge that "auto" tries."""
 
     @property
     def is_chosen(self) -> bool:
@@ -30,10 +32,12 @@ class Ridge(NamedTuple):
 
     @classmethod
     def parse(cls, ridge: Any) -> "Ridge":
+        if isinstance(ridge, cls):
+            return ridge
         if isinstance(ridge, str):
             if ridge != "auto":
                 raise unknown("ridge", ridge, ["auto"])
-            return cls(None, True)
+            return cls(None, True, least_ridge(float_type()))
         values = as_floats("ridge", ridge)
         if values.ndim != 1 or values.size == 0:
             return cls(*as_ridge(values))
@@ -74,7 +78,7 @@ def readout(
     value, limited, multiples = ridge.values, None, jnp.ones(features, training.origin.dtype)
     if value is None:
         unit, multiples = ridge_units(training, features)
-        relative, at_floor = best_ridge(training, validation, unit * multiples)
+        relative, at_floor = best_ridge(training, validation, unit * multiples, ridge.least)
         value = relative * unit
         # A float, so that a whole result can be differentiated, and be NaN in a sweep.
         limited = at_floor.astype(value.dtype) if value.dtype == jnp.float32 else None
