@@ -83,6 +83,15 @@ def test_optimise_saves_what_sweep_loads(call):
     assert "0.3162" in text
 
 
+def test_failures_and_bounds_are_reported(call):
+    modal = ["--reservoir", "modal", "--set", "nodes=2", "--set", "shifts=0"]
+    swept = call("sweep", "shifts=-0.02,0.02", *modal, "--json")
+    assert swept["reasons"][0] == "" and "ahead" in swept["reasons"][1]
+    assert "ahead" in call("sweep", "shifts=-0.02,0.02", *modal).split("\nfailed")[1]
+    text = call("optimise", *SMALL, "--set", "leak=0.1", "--free", "leak=0.01:0.1", "--steps", "3")
+    assert text.split("on a bound")[1].split()[0] == "leak"
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -95,6 +104,9 @@ def test_optimise_saves_what_sweep_loads(call):
         ("evaluate --plot no/such.png", "does not exist"),
         ("evaluate --seed x", "--seed"),
         ("sweep delay=1:2", "START:STOP:COUNT"),
+        ("sweep delay=1,2 delay=3", "twice"),
+        ("sweep delay=0:2:3:log", "must not reach 0"),
+        ("sweep delay=1:2:1000000000", "past the limit"),
         ("optimise --free pump=1", "LOW:HIGH"),
         ("capacity", "FILE"),
     ],

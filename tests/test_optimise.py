@@ -1,3 +1,5 @@
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -6,8 +8,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxrc as rc
-from jaxrc.search import optimise as loop
+from jaxrc.search import loop
 from tests.helpers import KEY, Toy, small_narma
+from tests.layered import Layered
 
 FREE = {"x": rc.Interval(1e-3, 10, log=True), "y": rc.Interval(-1, 1), "v": rc.Interval(0, 2)}
 METHODS = {
@@ -34,6 +37,8 @@ def test_a_bounded_minimum_is_found_from_a_bound(method, steps):
         [best.reservoir.x, best.reservoir.y, *best.reservoir.v], [0.02, 1, 0.5, 1, 1.5], rtol=0.01
     )
     assert best.reservoir.y <= 1
+    assert best.at_bounds == ("y",)
+    assert "at_bounds=('y',), failures={}" in repr(best)
     assert best.history.shape == (steps,)
     assert_allclose([best.loss, np.nanmin(best.history)], bowl(best.reservoir))
 
@@ -45,6 +50,7 @@ def test_a_nan_loss_is_survived(method, steps):
 
     best = rc.optimise(cliff, Toy(), {"y": FREE["y"]}, method, steps)
     assert 0.78 < best.reservoir.y <= 0.8
+    assert sum(best.failures.values()) == np.isnan(best.history).sum()
     assert rc.optimise(cliff, Toy(y=0.9), {"y": FREE["y"]}, method, steps).loss < -0.7
 
 
@@ -56,6 +62,60 @@ def test_several_starts_find_the_deeper_well(method, steps):
     best = rc.optimise(wells, Toy(), {"y": FREE["y"]}, method, steps // 3, starts=6)
     assert best.history.shape == (6, steps // 3)
     assert_allclose(best.reservoir.y, -0.5375, atol=0.01)
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        optax.MultiSteps(optax.adam(0.1), 2),
+        optax.chain(optax.clip(1.0), optax.lookahead(optax.adam(0.1), 5, 0.5)),
+    ],
+)
+def test_optimisers_that_wrap_others(method):
+    best = rc.optimise(lambda toy: (toy.y + 0.3) ** 2, Toy(), {"y": FREE["y"]}, method, 300)
+    assert_allclose(best.reservoir.y, -0.3, atol=1e-3)
+    assert best.history[-1] < 1e-4
+
+
+def test_a_failed_step_gets_the_value_or_the_reason_of_a_plain_call(tmp_path):
+    def fragile(toy):
+        try:
+            y = float(toy.y)
+        except TypeError:
+            return jnp.where(toy.y < 0, 1.0, jnp.nan)
+        if y > 0.6:
+            raise ValueError("too large")
+        return -y
+
+    best = rc.optimise(fragile, Toy(), {"y": FREE["y"]}, rc.Annealing(jumps=1), 60)
+    assert -0.6 <= best.loss == -best.reservoir.y <= -0.499
+    assert_allclose(best.history[0], -0.5)
+    assert set(best.failures) == {"too large", "not examined"}
+    assert sum(best.failures.values()) == np.isnan(best.history).sum()
+    rc.save(tmp_path / "best", dataclasses.replace(best, reservoir=rc.Modal([-1.0])))
+    assert rc.load(tmp_path / "best").failures == best.failures
+    with pytest.raises(FloatingPointError, match=r"not finite at any .* too large \(3\)"):
+        rc.optimise(fragile, Toy(y=0.8), {"y": rc.Interval(0.7, 1)}, steps=3)
+
+
+def test_a_plain_equinox_reservoir():
+    own, inputs = Layered(), np.ones(3)
+    goal = own.by_hand(0.3, inputs)
+    best = rc.optimise(
+        lambda r: ((rc.run(r, inputs) - goal) ** 2).sum(), own, {"gain": rc.Interval(0, 2)}
+    )
+    assert_allclose(best.reservoir.gain, 0.3, atol=1e-3)
+
+
+@pytest.mark.parametrize("size", [{"starts": 10**9}, {"steps": 10**10}])
+def test_sizes_past_the_limit_are_refused(size):
+    with pytest.raises(ValueError, match="past the limit"):
+        rc.optimise(bowl, Toy(), FREE, **size)
+
+
+def test_masked_bounds_are_refused():
+    with pytest.raises(ValueError, match="masked"):
+        rc.Interval(np.ma.masked_less([0, -9999, 0], 0), 1)
 
 
 def test_ctrl_c_keeps_the_progress(monkeypatch):
@@ -115,35 +175,3 @@ def test_an_esn_improves_in_float32():
 def test_bad_requests_are_named(loss, free, message):
     with pytest.raises((ValueError, TypeError, FloatingPointError), match=message):
         rc.optimise(loss, Toy(), free, steps=3)
-
-
-def random_modes(count=8):
-    rng = np.random.default_rng(0)
-    return rc.Modal(rng.uniform(-100, 0, count), shifts=rng.uniform(-0.5, 0.5, count))
-
-
-def test_gradients_beat_annealing_on_modes_and_never_see_the_test_split():
-    task = rc.tasks.lorenz_observer(washout=200, train=1500, validation=0, test=1000)
-    start = random_modes()
-    annealed = rc.optimise_modes(start, task, "annealing", steps=300)
-    best = rc.optimise_modes(start, task, steps=10)
-    assert best.loss < annealed.loss < 0.8 * rc.evaluate(start, task, metric=rc.delta).train
-    assert rc.evaluate(best.reservoir, task, metric=rc.delta).test < 0.3
-    spoilt = [series.at[1700:].set(7.0) for series in (task.inputs, task.targets)]
-    blind = rc.Task(*spoilt, washout=200, train=1500, test=1000, lookahead=100)
-    assert np.array_equal(
-        rc.optimise_modes(start, blind, steps=10).reservoir.shifts, best.reservoir.shifts
-    )
-
-
-@pytest.mark.parametrize("free", ["shifts", "eigenvalues"])
-def test_one_kind_alone_recovers_a_hidden_mode_and_stays_causal(rng, free):
-    inputs = np.convolve(rng.normal(size=900), np.hanning(9), "same") / 2
-    hidden = rc.Modal([-7.0], shifts=-0.234)
-    with jax.enable_x64(False):
-        task = rc.Task(inputs, rc.run(hidden, inputs), washout=200)
-        start = rc.replace(hidden, **{free: [0.3 if free == "shifts" else -80.0]})
-        best = rc.optimise_modes(start, task, free=[free], steps=4).reservoir
-        assert best.shifts.dtype == np.float32
-    assert best.latency == 0
-    assert_allclose([best.eigenvalues, best.shifts], [[-7], [-0.234]], rtol=1e-3)

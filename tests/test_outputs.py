@@ -2,13 +2,16 @@
 
 import os
 import stat
+import sys
 from pathlib import Path
 
 import pytest
+import tqdm.std
 
 import jaxrc as rc
 from jaxrc.cli import run
 from jaxrc.core.atomic import atomically
+from jaxrc.core.progress import progress_bar
 
 MODAL = rc.Modal([-1.0])
 
@@ -70,3 +73,16 @@ def test_a_failed_write_leaves_the_old_file_alone():
         raise ZeroDivisionError
     assert Path("kept").read_text() == "old"
     assert os.listdir() == ["kept"]
+
+
+def test_a_day_of_progress_leaves_a_few_lines_in_a_log(capsys, monkeypatch):
+    now = 0
+    monkeypatch.setattr(tqdm.std, "time", lambda: now)
+    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
+    with progress_bar(86_400, "day") as bar:
+        while now < 86_400:
+            now += 1
+            bar.update()
+    log = capsys.readouterr().err
+    assert 10 < log.count("\n") < 20
+    assert "\r" not in log

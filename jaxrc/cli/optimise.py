@@ -12,7 +12,7 @@ from jaxrc.cli import output
 from jaxrc.core.checks import unknown
 from jaxrc.core.parameters import field_at, paths
 from jaxrc.core.printing import show
-from jaxrc.training.readout import DEFAULT_RIDGE
+from jaxrc.search.failures import tally
 
 _FORM = "NAME=LOW:HIGH[:log]"
 _METHODS = ("gradient", "lbfgs", "annealing")
@@ -68,7 +68,7 @@ def optimise(
     load: o.Load = None,
     settings: o.Settings = None,
     seed: o.Seed = 0,
-    ridge: o.Ridge = DEFAULT_RIDGE,
+    ridge: o.Ridge = "auto",
     plot: o.Plot = None,
     as_json: o.Json = False,
 ) -> None:
@@ -89,9 +89,8 @@ def optimise(
         and method != "lbfgs"
         and set(bounds) <= {"eigenvalues", "shifts"}
     ):
-        penalty = None if ridge == DEFAULT_RIDGE else ridge
         best = rc.optimise_modes(
-            system, problem, method, free=bounds or None, steps=steps, ridge=penalty, **shared
+            system, problem, method, free=bounds or None, steps=steps, ridge=ridge, **shared
         )
         tuned = list(bounds or ("eigenvalues", "shifts"))
     else:
@@ -99,7 +98,7 @@ def optimise(
 
         def loss(candidate: rc.Reservoir) -> Any:
             scores = rc.evaluate(candidate, seen, ridge)
-            return (scores.train + scores.validation) / 2
+            return (scores.train + scores.validation) / 2 if seen.validation else scores.train
 
         search = {"gradient": optax.adam(0.05), "lbfgs": optax.lbfgs(), "annealing": rc.Annealing()}
         bounds = bounds or _usual(system)
@@ -119,12 +118,16 @@ def optimise(
         "loss": best.loss,
         "steps": len(best.history),
         "parameters": values,
+        "at_bounds": best.at_bounds,
+        "failures": best.failures,
     }
     lines = [
         ("task", name),
         ("steps", f"{len(best.history)}{' (stopped early)' * best.interrupted}"),
         ("test NMSE", f"{before.test:.4g} before, {after.test:.4g} after"),
         *((f"  {path}", show(value)) for path, value in values.items()),
+        ("on a bound", ", ".join(best.at_bounds or ()) or "none"),
+        ("failed steps", tally(best.failures or {}) or "none"),
     ]
     output.report(result, lines, as_json)
     if plot:

@@ -9,8 +9,9 @@ from typer import Argument, Option
 import jaxrc as rc
 from jaxrc.cli import options as o
 from jaxrc.cli import output
-from jaxrc.search.grid import MOST_POINTS
-from jaxrc.training.readout import DEFAULT_RIDGE
+from jaxrc.core.checks import as_count
+from jaxrc.search.failures import tally
+from jaxrc.search.grid import check_size
 
 _FORM = "NAME=START:STOP:COUNT[:log] or NAME=A,B,C"
 
@@ -20,12 +21,15 @@ def _axis(name: str, text: str) -> Any:
         return [o.value_of(part) for part in text.split(",")]
     try:
         start, stop, count = text.removesuffix(":log").split(":")
-        if int(count) > MOST_POINTS:
-            raise OverflowError(f"{int(count):,} points are past the limit of {MOST_POINTS:,}")
-        spaced: Any = np.geomspace if text.endswith(":log") else np.linspace
-        return spaced(float(start), float(stop), int(count))
+        ends, size = (float(start), float(stop)), as_count("COUNT", int(count), 1)
     except ValueError:
         raise ValueError(f"an axis is {_FORM}, got '{name}={text}'") from None
+    check_size(size)
+    if not text.endswith(":log"):
+        return np.linspace(*ends, size)
+    if not ends[0] * ends[1] > 0:
+        raise ValueError(f"a log axis must not reach 0, got '{name}={text}'")
+    return np.geomspace(*ends, size)
 
 
 def sweep(
@@ -39,7 +43,7 @@ def sweep(
     load: o.Load = None,
     settings: o.Settings = None,
     seed: o.Seed = 0,
-    ridge: o.Ridge = DEFAULT_RIDGE,
+    ridge: o.Ridge = "auto",
     store: Annotated[
         Path | None, Option(help="A NetCDF file to keep results in and resume from.")
     ] = None,
@@ -57,11 +61,14 @@ def sweep(
         lambda r: rc.evaluate(r, problem, ridge), system, grid, store=store, progress=not as_json
     )
 
+    reasons = scores["reason"].values
+    if all(reasons.flat):
+        raise ValueError(f"every point failed: {tally(reasons.flat)}")
     table = scores[["train", "validation", "test"]].to_dataframe(dim_order=list(grid)).reset_index()
-    if table["validation"].isna().all():
-        raise ValueError("every point diverged")
-    best = table.loc[[table["validation"].idxmin()]].to_dict("records")[0]
+    split = "validation" if problem.validation else "train"
+    best = table.drop(columns="reason").loc[[table[split].idxmin()]].to_dict("records")[0]
     if not as_json:
+        table = table if any(reasons.flat) else table.drop(columns="reason")
         print(table.to_string(index=False, float_format="{:.4g}".format, max_rows=100), end="\n\n")
     result = {
         "task": name,
@@ -69,6 +76,7 @@ def sweep(
         "nmse": scores["test"].values,
         "validation_nmse": scores["validation"].values,
         "diverged": scores.attrs["diverged"],
+        "reasons": reasons,
         "best": best,
     }
     shown = ", ".join(
@@ -76,7 +84,7 @@ def sweep(
         for key, value in best.items()
     )
     output.report(
-        result, [("best on validation", shown), ("diverged", str(result["diverged"]))], as_json
+        result, [(f"best on {split}", shown), ("failed", tally(reasons.flat) or "none")], as_json
     )
     if plot:
         test = scores["test"].median("seed") if "seed" in grid and len(grid) > 1 else scores["test"]

@@ -1,147 +1,126 @@
-"""Evaluating a function on a batch of reservoirs, here or on another machine."""
+"""Cutting the points of a sweep into calls of a `Job`."""
 
 import functools
-import itertools
-import os
-import pickle
-import threading
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
-from typing import Any
+import logging
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import PyTree
-from threadpoolctl import threadpool_limits
 
-from jaxrc.core.parameters import replace, with_leaves
+from jaxrc.core.arrays import float_type
+from jaxrc.core.checks import NeedsValuesError
+from jaxrc.core.parameters import cover, field_at, replace, reseeded
 from jaxrc.reservoirs.base import Reservoir
-from jaxrc.running.run import DivergenceError
-from jaxrc.search.grid import SINGLE
-from jaxrc.search.program import Program
+from jaxrc.search.devices import usable_devices
+from jaxrc.search.grid import Grid
+from jaxrc.search.job import Job, is_key
+from jaxrc.search.results import Rows
 
-Rows = dict[str, np.ndarray]
-"""For each name, an array with one row for each member of a batch."""
-_CPU_BATCH, _CPU_MEMORY = 16, 2**30
+_log = logging.getLogger("jaxrc")
+_UNTRACEABLE = (jax.errors.JAXTypeError, jax.errors.JAXIndexError, NeedsValuesError)
+_CPU_BATCH = 16
+"""Fills a core's vector unit in float32; larger batches only leave its cache."""
 _ACCELERATOR_BATCH = 1024
-_compiling = threading.Lock()
+_MEMORY = 2**30
+"""The bytes for one batch where a device does not say what it has, as a CPU does not."""
 
 
-def local_workers() -> int:
-    """How many batches this machine should run at once: one for each core, or for each device."""
-    if jax.default_backend() != "cpu":
-        return jax.local_device_count()
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+class Call(NamedTuple):
+    """Some points, and the method of a `Job` that computes them with its arguments."""
+
+    points: np.ndarray
+    method: str
+    arguments: tuple
 
 
-def one_blas_thread() -> AbstractContextManager:
-    """Batches already fill the cores, and BLAS threads that wait for a busy core spin."""
-    import scipy.linalg  # noqa: F401  JAX loads this library late, and it must be there by now.
-
-    return threadpool_limits(1, "blas")
+def plain_calls(grid: Grid, points: np.ndarray, caught: Any, nudge: float = 0.0) -> Iterator[Call]:
+    """A call on a concrete reservoir for each point. The errors `caught` become reasons."""
+    return (Call(np.array([n]), "plain", (grid.at(n), caught, nudge)) for n in points)
 
 
-def _named(result: PyTree) -> dict[str, Any]:
-    """A function's result as a flat, ordered mapping."""
-    leaves = jax.tree.leaves_with_path(result)
-    if not leaves:
-        raise TypeError(f"the function must return numbers, got {result!r:.60}")
-    names = (jax.tree_util.keystr(path, simple=True, separator="_") for path, _ in leaves)
-    return {name or SINGLE: leaf for name, (_, leaf) in zip(names, leaves, strict=True)}
+def _arrays(reservoir: Reservoir) -> dict[int, np.ndarray]:
+    return {
+        n: np.asarray(jax.random.key_data(leaf) if is_key(leaf) else leaf)
+        for n, leaf in enumerate(jax.tree.leaves(reservoir))
+        if eqx.is_array(leaf)
+    }
 
 
-def _one(function: Callable, reservoir: Reservoir, values: Rows) -> dict[str, Any]:
-    return jax.tree.map(jnp.asarray, _named(function(with_leaves(reservoir, values))))
+class Structure:
+    """The points that share their structural values, and so one compilation."""
 
+    def __init__(
+        self, number: int, reservoir: Reservoir, grid: Grid, settings: dict, points: np.ndarray
+    ) -> None:
+        self.number, self.grid, self.points = number, grid, points
+        reservoir = replace(reservoir, **settings)
+        if "seed" in grid.values:
+            reservoir = reseeded(reservoir, grid.values["seed"][0])
+        ranges = {n: grid.values[n][np.unique(grid.positions(n, points))] for n in grid.continuous}
+        self.reservoir = cover(reservoir, **ranges)
+        self._changes = functools.lru_cache(maxsize=64)(self._changed_by)
+        self._drawn: set[int] = set()
+        self._size: int | None = None
+        self.traceable = True
 
-def _many(function: Callable, reservoir: Reservoir, values: Rows) -> dict[str, Any]:
-    one = functools.partial(_one, function, reservoir)
-    if not values or len(next(iter(values.values()))) == 1:
-        return jax.tree.map(
-            lambda x: x[None], one({name: rows[0] for name, rows in values.items()})
-        )
-    return jax.vmap(one)(values)
+    def _changed_by(self, seed: int) -> dict[int, np.ndarray]:
+        """The leaves that `seed` draws differently from the first seed."""
+        first, drawn = _arrays(self.reservoir), _arrays(reseeded(self.reservoir, seed))
+        return {n: leaf for n, leaf in drawn.items() if not np.array_equal(leaf, first[n])}
 
+    def _rows(self, points: np.ndarray) -> tuple[dict[int, np.ndarray], Rows]:
+        """The drawn leaves and the swept values of some points."""
+        grid, drawn, values = self.grid, {}, {}
+        if seeds := grid.values.get("seed"):
+            changes = [self._changes(seeds[n]) for n in grid.positions("seed", points)]
+            # With the last seed, a batch of only the first has the same arguments as the others.
+            self._drawn.update(*changes, () if self._drawn else self._changes(seeds[-1]))
+            first = _arrays(self.reservoir)
+            drawn = {
+                n: np.stack([c.get(n, first[n]) for c in changes]) for n in sorted(self._drawn)
+            }
+        for name in grid.continuous:
+            shape = field_at(self.reservoir, name)[1].shape
+            rows = grid.values[name][grid.positions(name, points)]
+            values[name] = np.array([np.broadcast_to(row, shape) for row in rows], float_type())
+        return drawn, values
 
-class Job:
-    """A function and one structure of reservoir, to be evaluated for batches of values.
-
-    A function that JAX cannot trace is called on one concrete reservoir at a time.
-    """
-
-    def __init__(self, function: Callable, reservoir: Reservoir, traceable: bool = True) -> None:
-        self.function, self.traceable = function, traceable
-        self.reservoir = jax.tree.map(
-            lambda x: np.asarray(x) if isinstance(x, jax.Array) else x, reservoir
-        )
-        self._programs: dict[Any, Program] = {}
-        self._turns = itertools.cycle(jax.local_devices())
-
-    def __reduce__(self) -> tuple:
-        return Job, (self.function, self.reservoir, self.traceable)
-
-    def program(self, values: Rows, device: Any = None) -> Program:
-        """The traced batch for values like these."""
-        device = device or jax.local_devices()[0]
-        name = device, tuple(rows.shape for rows in values.values())
-        if name not in self._programs:
-            self._programs[name] = Program(
-                _many, self.function, self.reservoir, values, device=device
-            )
-        return self._programs[name]
-
-    def batch_size(self, values: Callable[[int], Rows], points: int, workers: int) -> int:
-        """A size that keeps all workers busy and within memory. `values(n)` is a batch of n."""
-        on_cpu = jax.default_backend() == "cpu"
-        size = _CPU_BATCH if on_cpu else _ACCELERATOR_BATCH
-        memory = (
-            _CPU_MEMORY if on_cpu else jax.local_devices()[0].memory_stats()["bytes_limit"] // 2
-        )
+    def _fitting_size(self, job: Job, wanted: int | None, workers: int) -> int:
+        """The wanted size of batch, or else one that keeps all workers busy and within memory."""
+        device, count = usable_devices()[0], len(self.points)
+        memory = (device.memory_stats() or {}).get("bytes_limit", 2 * _MEMORY) // 2
+        size = wanted or (_CPU_BATCH if device.platform == "cpu" else _ACCELERATOR_BATCH)
+        size = min(size, count) if any(self._rows(self.points[-1:])) else 1
         while True:
-            rounds = -(-points // (workers * size))
-            size = -(-points // (workers * rounds))
-            needed = self.program(values(size)).executable.memory_analysis().temp_size_in_bytes
-            if needed <= memory or size == 1:
+            if not wanted:
+                rounds = -(-count // (workers * size))
+                size = -(-count // (workers * rounds))
+            program = job.program(self.number, *self._rows(self.points[:size]))
+            needed = getattr(program.executable.memory_analysis(), "temp_size_in_bytes", 0)
+            if wanted or needed <= memory or size == 1:
                 return size
             size = max(1, size * memory // needed)
 
-    def __call__(self, values: Mapping[str, np.ndarray], x64: bool) -> Rows:
-        with jax.enable_x64(x64):  # The setting belongs to a thread.
-            if not self.traceable:
-                return self._concretely({name: rows[0] for name, rows in values.items()})
-            with _compiling:
-                program = self.program(dict(values), next(self._turns))
-                program.executable  # noqa: B018
-            return jax.device_get(program(self.reservoir, values))
+    def batch_size(self, job: Job, wanted: int | None, workers: int) -> int:
+        """How many points a call takes. The first use finds out whether the function traces."""
+        if self._size is None:
+            try:
+                self._size = self._fitting_size(job, wanted, workers)
+            except _UNTRACEABLE as error:
+                cause = str(error).splitlines()[0]
+                _log.warning("The function cannot be traced, so it runs point by point: %s", cause)
+                self._size, self.traceable = 1, False
+        return self._size
 
-    def _concretely(self, values: Rows) -> Rows:
-        keys = {path: jnp.asarray(v) for path, v in values.items() if path.split(".")[-1] == "key"}
-        reservoir = with_leaves(jax.device_put(self.reservoir), keys)
-        reservoir = replace(reservoir, **{p: v for p, v in values.items() if p not in keys})
-        try:
-            return {
-                name: np.asarray(x)[None] for name, x in _named(self.function(reservoir)).items()
-            }
-        except DivergenceError:
-            return {}
-
-
-def packed(job: Job) -> bytes:
-    """A job as bytes, so that a worker can set the precision before any array is rebuilt."""
-    import cloudpickle  # Comes with Dask.
-
-    return cloudpickle.dumps(job)
-
-
-@functools.lru_cache(maxsize=4)
-def _unpacked(payload: bytes, x64: bool) -> Job:
-    with jax.enable_x64(x64):
-        return pickle.loads(payload)
-
-
-def run_packed(payload: bytes, values: Rows, x64: bool) -> Rows:
-    """A batch on a Dask worker."""
-    with _compiling:
-        job = _unpacked(payload, x64)
-    return job(values, x64)
+    def calls(self, points: np.ndarray, size: int, nudge: float = 0.0) -> Iterator[Call]:
+        """The calls that compute some of this structure's points. Repeats fill up the last."""
+        if not self.traceable:
+            # Other errors are the function's own, and would only recur at every point.
+            yield from plain_calls(self.grid, points, (ArithmeticError, ValueError), nudge)
+            return
+        for start in range(0, len(points), size):
+            members = points[start : start + size]
+            rows = self._rows(np.resize(members, size))
+            yield Call(members, "batch", (self.number, *rows, nudge))

@@ -1,21 +1,27 @@
-"""The points of a sweep, and the table of their results."""
+"""The points of a sweep."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from jaxrc.core.checks import as_floats, as_numbers, unknown
+from jaxrc.core.checks import as_count, as_floats, as_numbers, unknown
 from jaxrc.core.parameters import field_at, is_continuous, paths
 from jaxrc.reservoirs.base import Reservoir
 
-if TYPE_CHECKING:
-    import xarray as xr
-
 MOST_POINTS = 10_000_000
-SINGLE = "value"
-"""The name of a function's only result."""
+"""Their bookkeeping alone takes about a gigabyte."""
+MOST_STRUCTURES = 10_000
+"""Each takes a compilation, so these take hours before any point is computed."""
+Setting = str | int | float | tuple | np.generic | None
+"""The values that are known by how they print."""
+
+
+def check_size(count: int, what: str = "points", most: int = MOST_POINTS) -> None:
+    """Refuse a sweep that is too large, before anything of its size is made."""
+    if count > most:
+        raise ValueError(f"{count:,} {what} are past the limit of {most:,}")
 
 
 class Grid:
@@ -35,50 +41,49 @@ class Grid:
             if name not in known:
                 raise unknown("parameter", name, known)
         self.continuous = [n for n in given if n != "seed" and is_continuous(reservoir, n)]
-        self.values = {name: self._axis(reservoir, name, axis) for name, axis in given.items()}
         self.dimension = {name: name if given is points else "point" for name in given}
-        self.sizes = {self.dimension[name]: len(axis) for name, axis in self.values.items()}
+        self.sizes = {self.dimension[name]: _length(name, axis) for name, axis in given.items()}
         self.shape = tuple(self.sizes.values())
-        if math.prod(self.shape) > MOST_POINTS:
-            raise ValueError(
-                f"{math.prod(self.shape):,} points are past the limit of {MOST_POINTS:,}"
-            )
+        self.size = math.prod(self.shape)
+        check_size(self.size)
+        self.values = {name: self._axis(reservoir, name, axis) for name, axis in given.items()}
 
     def _axis(self, reservoir: Reservoir, name: str, axis: Any) -> Any:
-        if (
-            isinstance(axis, str | Mapping)
-            or not hasattr(axis, "__len__")
-            or getattr(axis, "ndim", 1) == 0
-            or not len(axis)
-        ):
-            raise ValueError(f"{name} needs a list of values to sweep, got {axis!r}")
-        if name not in self.continuous:
-            return axis.tolist() if hasattr(axis, "tolist") else list(axis)
-        as_floats(name, axis)
-        values, shape = as_numbers(name, axis), np.shape(field_at(reservoir, name)[1])
-        if values.shape[1:] not in ((), shape):
-            raise ValueError(
-                f"each value of {name} must have shape {shape}, got {values.shape[1:]}"
-            )
-        return values
+        if name in self.continuous:
+            as_floats(name, axis)
+            values, shape = as_numbers(name, axis), np.shape(field_at(reservoir, name)[1])
+            if values.shape[1:] not in ((), shape):
+                raise ValueError(
+                    f"each value of {name} must have shape {shape}, got {values.shape[1:]}"
+                )
+            return values
+        settings = axis.tolist() if hasattr(axis, "tolist") else list(axis)
+        if np.ma.is_masked(axis) or any(map(np.ma.is_masked, settings)):
+            raise ValueError(f"{name} must have no gaps, but some of its values are masked")
+        return [as_count(name, seed) for seed in settings] if name == "seed" else settings
 
     def positions(self, name: str, points: Any) -> Any:
         """Where some points lie along the dimension of `name`."""
         return np.unravel_index(points, self.shape)[list(self.sizes).index(self.dimension[name])]
 
+    def at(self, point: int) -> dict[str, Any]:
+        """The values at one point."""
+        return {name: axis[self.positions(name, point)] for name, axis in self.values.items()}
+
     def structures(self) -> Iterator[tuple[dict[str, Any], np.ndarray]]:
         """Each combination of structural values, and its points."""
         names = [name for name in self.values if name not in (*self.continuous, "seed")]
-        points = np.arange(math.prod(self.shape))
-        codes = np.zeros_like(points)
+        points, codes = np.arange(self.size), np.zeros(self.size, int)
         for name in names:
-            kinds = np.unique([repr(value) for value in self.values[name]], return_inverse=True)[1]
+            # Objects that print the same, as reservoirs with different masks do, may differ.
+            keys = [repr(v) if isinstance(v, Setting) else str(id(v)) for v in self.values[name]]
+            kinds = np.unique(keys, return_inverse=True)[1]
             codes = np.unique(
                 codes * len(kinds) + kinds[self.positions(name, points)], return_inverse=True
             )[1]
-        for code in range(codes.max() + 1):
-            members = points[codes == code]
-            yield {n: self.values[n][self.positions(n, members[0])] for n in names}, members
+        check_size(codes.max() + 1, f"different settings of {' and '.join(names)}", MOST_STRUCTURES)
+        for members in np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1]):
+            yield {name: self.at(members[0])[name] for name in names}, members
 
     def labels(self) -> dict[str, tuple[str, np.ndarray]]:
         """The coordinates for xarray. Vectors are numbered, and other objects written out."""
@@ -93,6 +98,15 @@ class Grid:
         return found
 
 
+def _length(name: str, axis: Any) -> int:
+    if isinstance(axis, range) and axis:  # `len` overflows on the longest.
+        return (axis[-1] - axis[0]) // axis.step + 1
+    listed = hasattr(axis, "__len__") and not isinstance(axis, str | Mapping)
+    if not (listed and getattr(axis, "ndim", 1) != 0 and len(axis)):
+        raise ValueError(f"{name} needs a list of values to sweep, got {axis!r}")
+    return len(axis)
+
+
 def _by_name(points: Sequence[Mapping]) -> dict[str, list]:
     if not isinstance(points, Sequence) or not all(isinstance(p, Mapping) for p in points):
         raise TypeError("points must be {name: values}, or a list of {name: value}")
@@ -102,51 +116,3 @@ def _by_name(points: Sequence[Mapping]) -> dict[str, list]:
                 f"point {number} sets {list(point)}, but point 0 sets {list(points[0])}"
             )
     return {name: [point[name] for point in points] for name in (points[0] if points else ())}
-
-
-class Table:
-    """The results so far: for each name, an array with one row for each point."""
-
-    def __init__(self, grid: Grid) -> None:
-        self.grid, self.done = grid, np.zeros(math.prod(grid.shape), bool)
-        self.columns: dict[str, np.ndarray] = {}
-
-    def record(self, points: np.ndarray, results: Mapping[str, np.ndarray]) -> None:
-        """Enter a batch. Results whose shape depends on the structure are padded with NaN."""
-        for name, rows in results.items():
-            if name in (*self.grid.values, *self.grid.sizes, "done"):
-                raise ValueError(
-                    f"the function's result {name!r} has the name of an axis: rename it"
-                )
-            dtype = rows.dtype if rows.dtype.kind in "fc" else float
-            column = self.columns.get(name)
-            if column is None:
-                column = np.full((len(self.done), *rows.shape[1:]), np.nan, dtype)
-            extra = np.maximum(np.subtract(rows.shape, column.shape), 0)
-            if extra.any():
-                column = np.pad(column, [(0, n) for n in extra], constant_values=np.nan)
-            place: Any = (points, *map(slice, rows.shape[1:]))
-            column[place] = rows
-            self.columns[name] = column
-        self.done[points] = True
-
-    def diverged(self) -> int:
-        """How many finished points have a result that is all NaN, where other points have one."""
-        missing = [
-            np.isnan(c[self.done]).all(axis=tuple(range(1, c.ndim))) for c in self.columns.values()
-        ]
-        telling = [rows for rows in missing if not rows.all()]
-        return int(np.any(telling, axis=0).sum() if telling else self.done.sum())
-
-    def dataset(self) -> "xr.Dataset":
-        """The results with labelled axes."""
-        import xarray as xr  # Slow to import, and only sweeps need it.
-
-        variables = {
-            name: (
-                [*self.grid.sizes, *(f"{name}_{axis}" for axis in range(column.ndim - 1))],
-                column.reshape(*self.grid.shape, *column.shape[1:]),
-            )
-            for name, column in self.columns.items()
-        }
-        return xr.Dataset(variables, self.grid.labels(), {"diverged": self.diverged()})

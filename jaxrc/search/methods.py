@@ -2,11 +2,12 @@
 
 import abc
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
@@ -44,6 +45,13 @@ class Method(eqx.Module):
     def step(self, state: PyTree, context: StepContext) -> tuple[PyTree, Visit]:
         """The next state, and the point that was evaluated."""
 
+    def heading(self, states: PyTree) -> np.ndarray | None:
+        """Given the states of all starts: the point that the next steps stay near, if there is one.
+
+        The integration step then follows it, instead of serving the stiffest corner of the bounds.
+        """
+        return None
+
 
 def finite(loss: Scalar) -> Scalar:
     """`loss`, or infinity in place of anything that is not finite."""
@@ -55,6 +63,7 @@ def select(condition: Array, yes: PyTree, no: PyTree) -> PyTree:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), yes, no)
 
 
+@jax.jit
 def _point(angle: Array) -> Point:
     return (1 + jnp.sin(angle / 2)) / 2
 
@@ -62,6 +71,31 @@ def _point(angle: Array) -> Point:
 def _angle(point: Point) -> Array:
     # A little inside, because the slope is zero on a bound.
     return 2 * jnp.arcsin(jnp.clip(2 * point - 1, -0.99995, 0.99995))
+
+
+def _as_transformation(optimiser: Any) -> optax.GradientTransformationExtraArgs:
+    """Any Optax optimiser as one that takes a plain vector, and the extras of a line search."""
+    inner = optimiser
+    if isinstance(optimiser, optax.MultiSteps):
+        inner = optax.GradientTransformationExtraArgs(optimiser.init, optimiser.update)
+    inner = optax.with_extra_args_support(inner)
+
+    def is_lookahead(node: Any) -> bool:
+        return isinstance(node, optax.LookaheadState)
+
+    pair = optax.LookaheadParams.init_synced
+    state = jax.eval_shape(lambda: inner.init(pair(jnp.zeros(1))))
+    if not any(map(is_lookahead, jax.tree.leaves(state, is_lookahead))):
+        return inner
+
+    # `optax.lookahead` wants fast and slow parameters. The slow ones become part of its state.
+    def update(gradient: Any, state: Any, params: Any = None, **extras: Any) -> tuple:
+        both = optax.LookaheadParams(params, state[1])
+        updates: Any
+        updates, after = inner.update(gradient, state[0], both, **extras)
+        return updates.fast, (after, both.slow + updates.slow)
+
+    return optax.GradientTransformationExtraArgs(lambda x: (inner.init(pair(x)), x), update)
 
 
 class Descent(Method):
@@ -72,17 +106,17 @@ class Descent(Method):
     with steps half as long.
     """
 
-    optimiser: optax.GradientTransformation = eqx.field(static=True)
+    optimiser: optax.GradientTransformationExtraArgs = eqx.field(
+        static=True, converter=_as_transformation
+    )
 
     def init(self, space: Space, point: Point) -> tuple:
         angle = _angle(point)
         state = jax.tree.map(lambda x: jnp.array(x, jnp.result_type(x)), self.optimiser.init(angle))
         return angle, state, jnp.ones((), angle.dtype)
 
-    @staticmethod
-    def position(state: tuple) -> Point:
-        """The point that the next step evaluates."""
-        return _point(state[0])
+    def heading(self, states: tuple) -> np.ndarray | None:
+        return np.asarray(_point(states[0]))[0] if len(states[0]) == 1 else None
 
     def step(self, state: tuple, context: StepContext) -> tuple[tuple, Visit]:
         angle, inner, scale = state
@@ -99,7 +133,7 @@ class Descent(Method):
             value, gradient = optax.value_and_grad_from_state(loss)(angle, state=known)
         else:
             value, gradient = jax.value_and_grad(loss)(angle)
-        update, inner = optax.with_extra_args_support(self.optimiser).update(
+        update, inner = self.optimiser.update(
             gradient, inner, angle, value=value, grad=gradient, value_fn=loss
         )
         sound = jnp.isfinite(value) & jnp.isfinite(gradient).all() & jnp.isfinite(update).all()

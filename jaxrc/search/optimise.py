@@ -1,30 +1,34 @@
-"""The loop that every optimisation method shares."""
+"""Minimising a loss over a reservoir's parameters."""
 
+import collections
 import contextlib
 import functools
 import time
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
+import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
-from jax import lax
-from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxrc.core.arrays import Scalar, float_type, in_working_precision
+from jaxrc.core.arrays import Scalar, in_working_precision
 from jaxrc.core.checks import as_count
-from jaxrc.core.parameters import needs_accuracy
 from jaxrc.core.printing import Printed
-from jaxrc.core.progress import progress_bar
-from jaxrc.core.random import as_key, uniform
+from jaxrc.core.random import as_key
 from jaxrc.reservoirs.base import Reservoir
-from jaxrc.search.methods import Descent, Method, StepContext, Visit, select
-from jaxrc.search.program import Program
+from jaxrc.search.devices import committed_device, moved, usable_devices
+from jaxrc.search.failures import reason_for, tally
+from jaxrc.search.grid import check_size
+from jaxrc.search.loop import KEPT_FAILURES, Search, take_steps
+from jaxrc.search.methods import Descent, Method
 from jaxrc.search.space import Interval, Space
 
-_CHUNK = 256
+MOST_STARTS = 10_000
+"""Starts run side by side, so each takes the memory of a whole run."""
+MOST_STEPS = 10**9
+"""Steps are counted in 32 bits."""
 
 
 class Optimum(Printed):
@@ -35,58 +39,52 @@ class Optimum(Printed):
         loss: Its loss.
         history: The loss at each step, NaN where it failed. With several starts, a row for each.
         interrupted: Whether Ctrl-C or the time limit ended the search early.
+        at_bounds: The parameters that ended on a bound, where wider bounds may do better.
+        failures: How many steps failed for each reason. Like `at_bounds`, it is None in a file
+            that did not record it.
     """
 
     reservoir: Reservoir
     loss: Scalar
     history: Float[Array, "*starts steps"]
     interrupted: bool = False
+    at_bounds: tuple[str, ...] | None = eqx.field(default=None, static=True)
+    failures: dict[str, int] | None = None
 
 
-class _Search(NamedTuple):
-    state: PyTree
-    best: Visit
-    key: PRNGKeyArray
+def _examined(
+    loss: Callable, space: Space, search: Search, history: np.ndarray, deadline: float
+) -> tuple[np.ndarray, dict[str, int]]:
+    """The best point, and the reasons for failed steps, after plain calls on the first few.
 
-
-def _begin(method: Method, space: Space, key: PRNGKeyArray, starts: int) -> _Search:
-    keys = jax.random.split(key, starts + 1)
-    points = uniform(keys[0], (starts, len(space.start))).at[0].set(space.start)
-    best = Visit(points, jnp.full(starts, jnp.inf, points.dtype))
-    return _Search(jax.vmap(lambda point: method.init(space, point))(points), best, keys[1:])
-
-
-def _take_steps(
-    loss: Callable, method: Method, space: Space, search: _Search, schedule: np.ndarray
-) -> tuple[_Search, Float[Array, "chunk starts"]]:
-    first, count, steps = schedule
-
-    def loss_at(point: Array) -> Scalar:
-        value = loss(space.at(point))
-        if not isinstance(value, jax.Array | float | int) or jnp.shape(value) != ():
-            found = f"shape {value.shape}" if hasattr(value, "shape") else type(value).__name__
-            raise TypeError(f"loss must return one number, such as `.validation`, got {found}")
-        return jnp.asarray(value, point.dtype)
-
-    def step(number: Array, search: _Search) -> tuple[_Search, Scalar]:
-        key = jax.random.fold_in(search.key, number)
-        state, visit = method.step(
-            search.state, StepContext(loss_at, space, search.best, number / steps, key)
-        )
-        best = select(visit.loss < search.best.loss, visit, search.best)
-        return _Search(state, best, search.key), visit.loss
-
-    def step_all(n: Array, carry: tuple) -> tuple:
-        one = functools.partial(step, first + n)
-        if len(search.key) > 1:
-            after, losses = jax.vmap(one)(carry[0])
-        else:  # Under vmap, both branches of every conditional would run.
-            after, losses = jax.tree.map(
-                lambda x: x[None], one(jax.tree.map(lambda x: x[0], carry[0]))
-            )
-        return after, carry[1].at[n].set(losses)
-
-    return lax.fori_loop(0, count, step_all, (search, jnp.zeros((_CHUNK, len(search.key)))))
+    A plain call names the cause, or else refines its step and succeeds. Then its loss is entered
+    in `history`, which has a row for each start.
+    """
+    points, losses = map(np.asarray, search.best)
+    best, least, failed = points[losses.argmin()], losses.min(), np.asarray(search.failed)
+    kept = [
+        (rank, start, step)
+        for start, row in enumerate(history)
+        for rank, step in enumerate(np.flatnonzero(np.isinf(row))[:KEPT_FAILURES])
+    ]
+    reasons: collections.Counter[str] = collections.Counter()
+    with contextlib.suppress(KeyboardInterrupt):
+        for rank, start, step in sorted(kept)[:KEPT_FAILURES]:
+            try:
+                value = float(loss(space.realised(failed[start, rank])))
+            except Exception as error:
+                reasons[reason_for(error)] += 1
+            else:
+                if not np.isfinite(value):
+                    reasons[f"the loss returned {value}"] += 1
+                else:
+                    history[start, step] = value
+                    if value < least:
+                        best, least = failed[start, rank], value
+            if time.monotonic() > deadline:
+                break
+    reasons["not examined"] = int(np.isinf(history).sum()) - reasons.total()
+    return best, dict(+reasons)
 
 
 def minimise(
@@ -99,61 +97,39 @@ def minimise(
     seconds: float | None = None,
     progress: bool = True,
 ) -> Optimum:
-    """Take compiled chunks of steps, each short enough for Ctrl-C and the progress bar."""
+    """Search a space by any method. See `optimise` for the arguments."""
     steps, starts = as_count("steps", steps, 1), as_count("starts", starts, 1)
+    check_size(steps, "steps", MOST_STEPS)
+    check_size(starts, "starts", MOST_STARTS)
     deadline = time.monotonic() + (np.inf if seconds is None else seconds)
-    # A single descent stays local, so its integration step can follow it instead of serving the
-    # stiffest corner of the bounds from the start.
-    follow = isinstance(method, Descent) and starts == 1 and needs_accuracy(space.reservoir)
-    space = space.serving(space.corners(), accuracy=not follow)
-    beginning = method, space, as_key(jax.random.key(0) if key is None else key), starts
-    search, history = Program(_begin, *beginning)(*beginning), np.zeros((0, starts), float_type())
-    program, count = None, 1
-    with progress_bar(steps, "optimise", progress) as bar, contextlib.suppress(KeyboardInterrupt):
-        while len(history) < steps and (time.monotonic() < deadline or not len(history)):
-            count = min(count, steps - len(history), 10 if follow else _CHUNK)
-            arguments = (
-                loss,
-                method,
-                space,
-                search,
-                np.array([len(history), count, steps], np.int32),
+    home = committed_device(space.reservoir)
+    with jax.default_device(home or usable_devices()[0]):
+        key = as_key(jax.random.key(0) if key is None else key)
+        loss, space, method, key = moved((loss, space, method, key), None)
+        search, history = take_steps(loss, space, method, key, steps, starts, deadline, progress)
+        best, failures = _examined(loss, space, search, history, deadline)
+        if np.isinf(history.min()):
+            raise FloatingPointError(
+                f"the loss was not finite at any of the {history.size} points tried: "
+                + tally(failures)
             )
-            began = time.monotonic()
-            program = program or Program(_take_steps, *arguments)
-            after, losses = program(*arguments)
-            search, history = after, np.concatenate([history, np.asarray(losses)[:count]])
-            bar.set_postfix(best=f"{history.min():.4g}", refresh=False)
-            bar.update(count)
-            count = int(np.clip(0.2 * count / (time.monotonic() - began + 1e-6), 1, 8 * count))
-            if follow:
-                here = np.asarray(Descent.position(search.state))[0]
-                wider = space.serving([space.realised(here)])
-                if len({jax.tree.structure(wider), jax.tree.structure(space)}) > 1:
-                    space, program = wider, None
-
-    points, losses = map(np.asarray, search.best)
-    if not len(history):
-        raise KeyboardInterrupt
-    if np.isinf(losses.min()):
-        raise FloatingPointError(
-            f"the loss was not finite at any of the {history.size} points tried. Call it on the "
-            "reservoir itself to see why; an empty validation split is one cause"
+        shown = np.where(np.isinf(history), np.nan, history)
+        optimum = Optimum(
+            space.realised(best),
+            jax.device_put(history.min()),
+            jax.device_put(shown if starts > 1 else shown[0]),
+            history.shape[1] < steps,
+            space.at_bounds(best),
+            failures,
         )
-    history = np.where(np.isinf(history), np.nan, history).T
-    return Optimum(
-        space.realised(points[losses.argmin()]),
-        jax.device_put(losses.min()),
-        jax.device_put(history if starts > 1 else history[0]),
-        interrupted=history.shape[1] < steps,
-    )
+        return moved(optimum, home)
 
 
 def optimise(
     loss: Callable[[Any], Scalar],
     reservoir: Reservoir,
     free: Mapping[str, Interval],
-    method: optax.GradientTransformation | Method | None = None,
+    method: optax.GradientTransformation | optax.MultiSteps | Method | None = None,
     steps: int = 200,
     *,
     key: PRNGKeyArray | None = None,
@@ -173,11 +149,18 @@ def optimise(
         key: Draws the further starts and annealing's moves. By default `jax.random.key(0)`.
         starts: Searches to run side by side: one from `reservoir`, the rest from random points.
         seconds: Stop after about this long, compilation included.
+
+    Returns:
+        An `Optimum`, on the device that `reservoir` is on.
+
+    Raises:
+        FloatingPointError: If no point had a finite loss. The message says why.
     """
     method = optax.adam(0.05) if method is None else method
-    if isinstance(method, optax.GradientTransformation):
+    if isinstance(method, optax.GradientTransformation | optax.MultiSteps):
         method = Descent(method)
     if not isinstance(method, Method):
         raise TypeError(f"method must be an Optax optimiser or rc.Annealing(), got {method!r:.60}")
     space = Space(in_working_precision(reservoir), free)
-    return minimise(loss, space, method, steps, key, starts, seconds, progress)
+    # As an opaque function, the loss is traced afresh even if it is a pytree that hides a closure.
+    return minimise(functools.partial(loss), space, method, steps, key, starts, seconds, progress)

@@ -1,7 +1,6 @@
 """Named parameters with bounds, as a point in the unit cube."""
 
 import dataclasses
-import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,6 +15,7 @@ from jaxrc.core.checks import as_numbers
 from jaxrc.core.parameters import (
     assign,
     corners,
+    cover,
     field_at,
     is_continuous,
     replace,
@@ -26,6 +26,8 @@ from jaxrc.core.printing import show
 from jaxrc.reservoirs.base import Reservoir
 
 Point = Float[Array, " coordinates"]
+_NEAR_BOUND = 1e-3
+"""As a share of an interval: about what 200 steps of Adam, or annealing, leave to a bound."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,7 +81,7 @@ class Space(eqx.Module):
         }
 
     @eqx.filter_jit
-    def values(self, point: Point) -> dict[str, Array]:
+    def values(self, point: Point | np.ndarray) -> dict[str, Array]:
         """The free parameters at `point`."""
         ratio = jnp.where(self.log, self.high, 1) / jnp.where(self.log, self.low, 1)
         flat = jnp.where(
@@ -93,21 +95,31 @@ class Space(eqx.Module):
         """The reservoir at `point`, with the sizes of this space."""
         return with_leaves(self.reservoir, self.values(point))
 
-    def realised(self, point: Point) -> Reservoir:
+    def realised(self, point: Point | np.ndarray) -> Reservoir:
         """The reservoir at a concrete `point`, checked and with its own sizes."""
         return replace(self.reservoir, **self.values(point))
 
-    def serving(self, others: list[Reservoir], *, accuracy: bool = True) -> "Space":
-        """This space, with sizes that also serve `others`."""
-        reservoir = functools.reduce(
-            functools.partial(widened, accuracy=accuracy), others, self.reservoir
-        )
-        return assign(self, reservoir=reservoir)
+    def _ranges(self) -> dict[str, np.ndarray]:
+        low, high = self._by_name(self.low), self._by_name(self.high)
+        return {path: np.stack([low[path], high[path]]) for path in low}
+
+    def covering_bounds(self) -> "Space":
+        """This space, with sizes that serve all of it."""
+        return assign(self, reservoir=cover(self.reservoir, **self._ranges()))
+
+    def covering_point(self, point: np.ndarray, whole: "Space") -> "Space":
+        """This space, with a step that also serves `point` and the buffers of `whole`."""
+        roomy = widened(self.reservoir, whole.reservoir, accuracy=False)
+        return assign(self, reservoir=widened(roomy, self.realised(point)))
 
     def corners(self) -> list[Reservoir]:
         """The reservoirs that need the largest sizes."""
-        low, high = self._by_name(self.low), self._by_name(self.high)
-        return corners(self.reservoir, {path: np.stack([low[path], high[path]]) for path in low})
+        return corners(self.reservoir, self._ranges())
+
+    def at_bounds(self, point: np.ndarray) -> tuple[str, ...]:
+        """The parameters that have an entry on a bound, which a descent only ever nears."""
+        near = self._by_name(np.minimum(point, 1 - point) < _NEAR_BOUND)
+        return tuple(path for path, flags in near.items() if flags.any())
 
     @property
     def groups(self) -> np.ndarray:

@@ -1,130 +1,121 @@
 """Evaluating a function of a reservoir over a grid."""
 
-import functools
-import itertools
+import contextlib
 import logging
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent import futures
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 
-from jaxrc.core.arrays import float_type, in_working_precision
-from jaxrc.core.checks import NeedsValuesError, as_count
-from jaxrc.core.parameters import cover, field_at, paths, replace, reseeded
+from jaxrc.core.arrays import in_working_precision
+from jaxrc.core.checks import as_count
 from jaxrc.core.progress import progress_bar
 from jaxrc.reservoirs.base import Reservoir
-from jaxrc.search.batches import Job, Rows, local_workers, one_blas_thread, packed, run_packed
-from jaxrc.search.grid import SINGLE, Grid, Table
-from jaxrc.search.store import Store, digest
+from jaxrc.search.batches import Call, Structure, plain_calls
+from jaxrc.search.devices import moved
+from jaxrc.search.failures import evenly, examine, tally
+from jaxrc.search.grid import Grid
+from jaxrc.search.identity import describe, same_results
+from jaxrc.search.job import Job
+from jaxrc.search.results import SINGLE, Results, Rows
+from jaxrc.search.store import Store
+from jaxrc.search.workers import Cluster, Threads, one_blas_thread
 
 if TYPE_CHECKING:
     import xarray as xr
 
 _log = logging.getLogger("jaxrc")
-_UNTRACEABLE = (jax.errors.JAXTypeError, jax.errors.JAXIndexError, NeedsValuesError)
+_CHECKED_STRUCTURES, _CHECKED_POINTS = 2, 4
+"""What is computed again to check a store: little, since each structure costs a compilation."""
 
 
-class _Structure:
-    """The points that share their structural values, and so one compilation."""
+class _Sweep:
+    """The steps of `sweep`, and what they share."""
 
     def __init__(
         self,
         function: Callable,
         reservoir: Reservoir,
         grid: Grid,
-        settings: dict,
-        points: np.ndarray,
+        store: Store | None,
+        client: Any,
+        batch: int | None,
     ) -> None:
-        self.grid, self.points = grid, points
-        reservoir = replace(reservoir, **settings)
-        self._seeded = functools.lru_cache(maxsize=64)(functools.partial(reseeded, reservoir))
-        if "seed" in grid.values:
-            reservoir = self._seeded(grid.values["seed"][0])
-        ranges = {n: grid.values[n][np.unique(grid.positions(n, points))] for n in grid.continuous}
-        self.job = Job(function, cover(reservoir, **ranges))
+        self.grid, self.results, self.store, self._batch = grid, Results(grid), store, batch
+        self._unsaved = False
+        self._structures = [
+            Structure(n, reservoir, grid, *group) for n, group in enumerate(grid.structures())
+        ]
+        sized = [structure.reservoir for structure in self._structures]
+        self._job = Job(function, reservoir, (*grid.values, *grid.sizes), bool(store), sized)
+        self._workers = Threads(self._job) if client is None else Cluster(self._job, grid, client)
 
-    def values(self, points: np.ndarray) -> Rows:
-        """The arrays that tell these points' reservoirs apart."""
-        grid, reservoir, found = self.grid, self.job.reservoir, {}
-        if "seed" in grid.values:
-            drawn = [self._seeded(grid.values["seed"][n]) for n in grid.positions("seed", points)]
-            for path in paths(reservoir):
-                field, value = field_at(reservoir, path)
-                if value is not None and "key" in (
-                    field.name,
-                    *field.metadata.get("drawn_from", ()),
-                ):
-                    found[path] = np.stack([field_at(one, path)[1] for one in drawn])
-        for name in grid.continuous:
-            rows, shape = (
-                grid.values[name][grid.positions(name, points)],
-                field_at(reservoir, name)[1].shape,
-            )
-            found[name] = np.stack([np.broadcast_to(row, shape) for row in rows]).astype(
-                float_type()
-            )
-        return found
+    def _size(self, structure: Structure) -> int:
+        return structure.batch_size(self._job, self._batch, self._workers.count)
 
-    def _trying(self, action: Callable[[], Any]) -> Any:
-        """`action()`, or None from the moment that the function proves untraceable."""
-        try:
-            return action() if self.job.traceable else None
-        except _UNTRACEABLE as error:
-            reason = str(error).splitlines()[0]
-            _log.warning("The function cannot be traced, so it runs point by point: %s", reason)
-            self.job.traceable = False
+    def _calls(self, wanted: np.ndarray, nudge: float = 0.0) -> Iterator[Call]:
+        for structure in self._structures:
+            if len(points := structure.points[wanted[structure.points]]):
+                yield from structure.calls(points, self._size(structure), nudge)
 
-    def fingerprint(self) -> str:
-        """What the function computes: its operations and data, or else its code and two results."""
-        ends = [self.values(self.points[[n]]) for n in (0, -1)]
-        if program := self._trying(lambda: self.job.program(ends[0])):
-            return digest([program.digest, list(program.outputs)])
-        code = getattr(getattr(self.job.function, "__code__", None), "co_code", b"")
-        return digest([code, *(self.job(values, jax.enable_x64.value) for values in ends)])
+    def _record(self, calls: Iterable[Call], bar: Any) -> None:
+        for points, outcome in self._workers.run(calls):
+            self.results.record(points, *outcome)
+            self._unsaved = True
+            bar.update(len(points))
+            if self.store:
+                self.store.save_if_due(self.results)
 
-    def batches(
-        self, size: int | None, workers: int, done: np.ndarray
-    ) -> Iterator[tuple[np.ndarray, Rows]]:
-        """The points and the values of each unfinished batch. Repeats fill up the last."""
-
-        def first(count: int) -> Rows:
-            return self.values(np.resize(self.points, count))
-
-        def choose() -> int:
-            if size is None and first(1):
-                return self.job.batch_size(first, len(self.points), workers)
-            count = min(size or 1, len(self.points)) if first(1) else 1
-            self.job.program(first(count))
-            return count
-
-        if done[self.points].all():
+    def resume(self, store: Store) -> None:
+        """Enter the stored points, once some of them have come out the same again."""
+        store.load(self.results)
+        sound = np.any([*self.results.finite.values(), np.zeros(self.grid.size, bool)], axis=0)
+        sound &= self.results.reasons == ""
+        if not sound.any():  # Nothing shows whose failures these are, and no value is lost.
+            self.results = Results(self.grid)
             return
-        count = self._trying(choose) or 1
-        for start in range(0, len(self.points), count):
-            if not done[points := self.points[start : start + count]].all():
-                yield points, self.values(np.resize(points, count))
+        begun = np.flatnonzero([sound[structure.points].any() for structure in self._structures])
+        chosen = np.zeros_like(sound)
+        for structure in (self._structures[n] for n in evenly(begun, _CHECKED_STRUCTURES)):
+            count = max(self._size(structure), _CHECKED_POINTS)
+            chosen[evenly(structure.points[sound[structure.points]], count)] = True
+        stored = {name: rows[chosen] for name, rows in self.results.columns.items()}
 
+        def compute(nudge: float) -> Rows:
+            again = Results(self.grid)
+            for points, outcome in self._workers.run(self._calls(chosen, nudge)):
+                again.record(points, *outcome)
+            lost = np.zeros_like(chosen)  # Some stored values came from plain calls.
+            for name in set(again.finite) & set(stored):
+                lost |= chosen & self.results.finite[name] & ~again.finite[name]
+            calls = plain_calls(self.grid, np.flatnonzero(lost), Exception, nudge)
+            for points, outcome in self._workers.run(calls):
+                again.record(points, *outcome)
+            return {name: rows[chosen] for name, rows in again.columns.items()}
 
-def _completed(
-    executor: futures.Executor, calls: Iterator[tuple], window: int
-) -> Iterator[tuple[np.ndarray, Rows]]:
-    """Results as they finish, with at most `window` batches in flight."""
-    pending: dict[futures.Future, np.ndarray] = {}
-    try:
-        while True:
-            for points, *call in itertools.islice(calls, window - len(pending)):
-                pending[executor.submit(*call)] = points
-            if not pending:
-                return
-            for future in futures.wait(pending, return_when=futures.FIRST_COMPLETED).done:
-                yield pending.pop(future), future.result()
-    finally:
-        for future in pending:
-            future.cancel()
-        executor.shutdown(wait=False)
+        if not same_results(stored, compute):
+            raise store.refusal("function or other data, since its points now give other results")
+
+    def finish(self, progress: bool) -> None:
+        """Compute the remaining points, and then examine those that failed."""
+        results = self.results
+        known = results.reasons.copy()
+        try:
+            with progress_bar(self.grid.size, "sweep", progress, int(results.done.sum())) as bar:
+                self._record(self._calls(~results.done), bar)
+            with progress_bar(0, "failed points", progress) as bar:
+                untraced = [s.points for s in self._structures if not s.traceable]
+
+                def call_plainly(points: np.ndarray) -> None:
+                    points = np.setdiff1d(points, np.concatenate([[], *untraced]))
+                    bar.total += len(points)
+                    self._record(plain_calls(self.grid, points, Exception), bar)
+
+                examine(results, call_plainly)
+        finally:
+            if self.store and (self._unsaved or (known != results.reasons).any()):
+                self.store.save(results)
 
 
 def sweep(
@@ -140,67 +131,31 @@ def sweep(
     """Evaluate `function(reservoir)` at each point, on all cores or all local devices.
 
     Args:
-        function: Returns an array, which gives a DataArray, or several (a dictionary, `Scores`),
-            which give a Dataset. A diverged point is NaN, and `attrs["diverged"]` counts them.
+        function: Returns one array, or several (a dictionary, `Scores`).
         points: {dotted path: values} for every combination, or a list of {path: value}. The axis
             "seed" draws the reservoir again from `jax.random.key(seed)`.
         store: A NetCDF file for finished batches. The same sweep resumes from it.
         client: A Dask client, to run on its workers.
         batch: Points in each vmapped call. By default it is chosen for speed and memory.
+
+    Returns:
+        A DataArray for one result and a Dataset for several, of shape (*axes, *result). A failed
+        point is NaN, the coordinate `reason` says why, and `attrs["diverged"]` counts them.
     """
     if not isinstance(reservoir, Reservoir):
         raise TypeError(f"reservoir must be an rc.Reservoir, got {type(reservoir).__name__}")
-    reservoir, x64 = in_working_precision(reservoir), jax.enable_x64.value
+    reservoir = moved(in_working_precision(reservoir), None)
     grid, batch = Grid(reservoir, points), None if batch is None else as_count("batch", batch, 1)
-    structures = [_Structure(function, reservoir, grid, *group) for group in grid.structures()]
-    table, file = Table(grid), None
-    if store is not None:
-        fingerprints = {
-            "precision": str(float_type()),
-            "grid": digest([list(grid.dimension.items()), grid.values]),
-            "reservoir": digest(reservoir),
-            "function": digest([structure.fingerprint() for structure in structures]),
-        }
-        file = Store(store, fingerprints)
-        file.load(table)
+    file = None if store is None else Store(store, describe(reservoir, grid))
+    with file.locked() if file else contextlib.nullcontext(), one_blas_thread():
+        work = _Sweep(function, reservoir, grid, file, client, batch)
+        if file:
+            work.resume(file)
+        work.finish(progress)
 
-    if client is None:
-        workers = local_workers()
-        executor, window = futures.ThreadPoolExecutor(workers), 2 * workers
-    else:
-        # A queueing system may not have started its workers yet, so plenty of work is submitted.
-        workers = max(sum(client.nthreads().values()), 1)
-        executor, window = client.get_executor(pure=False), max(2 * workers, 256)
-
-    def calls() -> Iterator[tuple]:
-        for structure in structures:
-            job: Callable | None = None
-            for members, values in structure.batches(batch, workers, table.done):
-                job = job or (
-                    structure.job
-                    if client is None
-                    else functools.partial(run_packed, packed(structure.job))
-                )
-                yield members, job, values, x64
-
-    before = int(table.done.sum())
-    try:
-        with one_blas_thread(), progress_bar(len(table.done), "sweep", progress, before) as bar:
-            for members, results in _completed(executor, calls(), window):
-                table.record(
-                    members, {name: rows[: len(members)] for name, rows in results.items()}
-                )
-                bar.update(len(members))
-                if file:
-                    file.save(table, unhurried=True)
-    finally:
-        if file and table.done.sum() > before:
-            file.save(table)
-
-    table.columns = table.columns or {SINGLE: np.full(len(table.done), np.nan)}
-    result = table.dataset()
-    if failed := result.attrs["diverged"]:
-        _log.warning(
-            "%d of %d points diverged or were refused, and are NaN", failed, len(table.done)
-        )
-    return result[SINGLE].assign_attrs(result.attrs) if list(result) == [SINGLE] else result
+    results = work.results
+    results.columns = results.columns or {SINGLE: np.full(grid.size, np.nan)}
+    found = results.dataset()
+    if failed := found.attrs["diverged"]:
+        _log.warning("%d of %d points are NaN: %s", failed, grid.size, tally(results.reasons))
+    return found[SINGLE].assign_attrs(found.attrs) if list(found) == [SINGLE] else found
