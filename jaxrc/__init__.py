@@ -6,9 +6,9 @@ from types import ModuleType
 from jaxrc import tasks
 from jaxrc.capacity.estimate import ipc, linear_memory, measure_ipc
 from jaxrc.capacity.identify import identify
+from jaxrc.capacity.independence import CorrelatedInputError, autocorrelation
 from jaxrc.capacity.predict import Prediction, predict_nmse
 from jaxrc.capacity.ranks import generalisation_rank, kernel_rank
-from jaxrc.capacity.recording import CorrelatedInputError, autocorrelation
 from jaxrc.capacity.result import Capacity
 from jaxrc.capacity.surrogate import Surrogate
 from jaxrc.capacity.weights import TaskWeights, choose_lags, task_weights

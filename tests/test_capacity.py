@@ -8,8 +8,7 @@ from numpy.polynomial.legendre import Legendre
 from numpy.testing import assert_allclose
 
 import jaxrc as rc
-from jaxrc.capacity.estimate import chance
-from jaxrc.capacity.recording import Whitened
+from jaxrc.capacity.thresholds import chi_squared
 from jaxrc.numerics.terms import Terms
 from tests.helpers import KEY, register, ridge_regression
 
@@ -87,8 +86,7 @@ def test_noise_has_no_capacity(rng, tails, threshold):
 
 
 def test_the_threshold_is_that_of_dambre_et_al():
-    rows = np.broadcast_to(0.0, (10**6, 50))
-    found = [chance(Whitened(rows, None, rank)) for rank in (50, 25, 1)]
+    found = [chi_squared(rank, (10**6, 50), 1.0) for rank in (50, 25, 1)]
     assert_allclose(found, [1.7e-4, 1.1e-4, 2.2e-5], rtol=0.05)
 
 

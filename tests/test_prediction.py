@@ -44,7 +44,8 @@ def test_cross_terms_see_what_the_diagonal_misses():
 
 def test_predictions_take_the_readouts_ridge():
     capacity, task = rc.ipc(1e-7 * INPUTS, INPUTS, {1: 1}), task_of(INPUTS)
-    assert rc.predict_nmse(capacity, task) > 0.99
+    assert rc.predict_nmse(capacity, task, ridge=1e-6) > 0.99
+    assert rc.predict_nmse(capacity, task) < 0.01
     assert rc.predict_nmse(capacity, task, ridge=0) < 0.01
 
 

@@ -19,10 +19,12 @@ from jaxtyping import Array, Float, PyTree
 
 from jaxrc.core.arrays import matmul
 from jaxrc.numerics.batching import in_chunks
-from jaxrc.numerics.terms import Table, Terms, factors, products
+from jaxrc.numerics.terms import PolynomialTable, Terms, factors, products
 
 _BATCH = 64
+"""Patterns at a time: enough for efficient matrix products, and few enough for the cache."""
 _SEGMENT = 2**16
+"""Steps at a time, which bounds the memory of a long run."""
 
 
 class _Patterns(NamedTuple):
@@ -56,7 +58,7 @@ def _fft_size(lags: int) -> int:
 
 def correlate(
     terms: Terms,
-    table: Table,
+    table: PolynomialTable,
     signals: Float[Array, "rows signals"],
     reduce: Callable[[Float[Array, "patterns lags signals"]], PyTree] = lambda sums: sums,
 ) -> PyTree:
@@ -71,7 +73,7 @@ def correlate(
     return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *parts)
 
 
-def _correlate(terms: Terms, table: Table, signals: Array, reduce: Callable) -> PyTree:
+def _correlate(terms: Terms, table: PolynomialTable, signals: Array, reduce: Callable) -> PyTree:
     reach, width = terms.reach, signals.shape[1]
     size = _fft_size(reach + 1)
     hop = size - reach

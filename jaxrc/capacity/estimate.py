@@ -1,5 +1,6 @@
 """Measuring the information processing capacity of Dambre et al."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,108 +11,83 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from jaxrc.capacity.correlate import correlate
-from jaxrc.capacity.recording import (
-    Whitened,
-    as_recording,
-    centred,
-    require_independent,
-    shrinkage,
-    whiten,
-)
-from jaxrc.capacity.result import MOST_PROJECTIONS, Capacity
-from jaxrc.core.arrays import Scalar, columns, matmul
-from jaxrc.core.checks import as_count, as_floats, unknown
+from jaxrc.capacity import sampling, thresholds
+from jaxrc.capacity.boundary import as_run
+from jaxrc.capacity.independence import require_independent
+from jaxrc.capacity.projection import follow, project
+from jaxrc.capacity.result import MOST_PROJECTIONS, Capacity, parse_ridge
+from jaxrc.capacity.whitening import shrinkage, whiten
+from jaxrc.core.arrays import Scalar, columns
+from jaxrc.core.checks import as_count, as_floats, as_numbers, unknown
 from jaxrc.core.random import as_key, uniform
 from jaxrc.numerics import polynomials
-from jaxrc.numerics.least_squares import as_ridge
-from jaxrc.numerics.terms import Table, Terms, as_lags
+from jaxrc.numerics.least_squares import least_ridge
+from jaxrc.numerics.terms import Terms, as_lags
 from jaxrc.reservoirs.base import Reservoir
 from jaxrc.running.run import run
-from jaxrc.training.readout import DEFAULT_RIDGE
 
-_SHUFFLES = 10
-
-
-def project(
-    terms: Terms, table: Table, states: Array, shrink: Array | None = None, keep: bool = True
-) -> tuple[Float[Array, " terms"], Float[Array, "terms nodes"] | None, Float[Array, " terms"]]:
-    """Each centred unit term's capacity, its projections on orthonormal `states`, and its luck.
-
-    Luck is the capacity that the term would have by chance, over that of an average term. It is
-    large where an outlier of the term meets an outlier of the states.
-    """
-    rows, ones = len(states), jnp.ones_like(states[:, :1])
-
-    def reduce(sums: Array) -> tuple:
-        overlap = sums[..., 1:] if shrink is None else matmul(sums[..., 1:], shrink)
-        return sums[..., 0], (overlap**2).sum(axis=-1), sums[..., 1:] if keep else None
-
-    total, explained, overlaps = correlate(terms, table, jnp.hstack([ones, states]), reduce)
-    leverage = lax.stop_gradient((states**2).sum(axis=1, keepdims=True))
-    leverage /= jnp.maximum(leverage.mean(), 1 / rows**2)
-    squares, weighted = correlate(terms, table**2, jnp.hstack([ones, leverage])).T
-    spread = squares - total**2 / rows
-    varies = spread > 1e-4 * squares
-    inverse = varies / jnp.where(varies, spread, 1)
-    projections = (
-        overlaps * (varies * lax.rsqrt(jnp.where(varies, spread, 1)))[:, None] if keep else None
-    )
-    return explained * inverse, projections, weighted * inverse
-
-
-def chance(whitened: Whitened) -> Scalar:
-    """Twice the capacity that an unrelated term exceeds once in a thousand."""
-    from scipy.special import chdtri  # Slow to import.
-
-    rows, nodes = whitened.columns.shape
-    quantiles = jnp.asarray(chdtri(np.arange(nodes + 1).clip(1), 1e-3))
-    return 2 * quantiles[whitened.rank] / rows
-
-
-def _shuffled_threshold(terms: Terms, table: Table, states: Array, shrink: Array | None) -> Array:
-    """1.5 times the largest capacity of each degree that shuffled inputs reach."""
-
-    def shuffled(key: PRNGKeyArray) -> Array:
-        raw = project(terms, jax.random.permutation(key, table, axis=1), states, shrink, False)[0]
-        return jax.ops.segment_max(raw, terms.degrees, terms.degree + 1)
-
-    largest = lax.map(shuffled, jax.random.split(jax.random.key(0), _SHUFFLES)).max(axis=0)
-    return 1.5 * largest[terms.degrees]
+MOST_STEPS = 10**7
+"""The longest probe. The states of 100 nodes then fill 4 GB in float32."""
 
 
 @eqx.filter_jit
 def _measure(
     states: Array,
     inputs: Array,
+    offset: Array,
     terms: Terms,
     start: int,
-    ridge: Scalar | None,
+    ridge: Scalar | str | None,
     rule: Any,
     basis: str,
 ) -> Capacity:
-    inputs = columns(inputs)
+    inputs, states = columns(inputs), states[start:]
+    (rows, nodes), used = states.shape, inputs[start - terms.reach :]
     if basis == "legendre":
-        family = polynomials.legendre(terms.degree, terms.channels)
+        table = polynomials.legendre(terms.degree, terms.channels).table(inputs)
     else:
-        family = polynomials.orthonormal(terms.degree, inputs[start - terms.reach :])
-    table, whitened = family.table(inputs), whiten(states[start:])
-    shrink = None if ridge is None else shrinkage(whitened.transform, ridge)
-    keep = len(terms) * states.shape[1] <= MOST_PROJECTIONS
-    raw, projections, luck = project(terms, table, whitened.columns, shrink, keep)
+        table = polynomials.orthonormal(terms.degree, used).table(inputs)
+    white, transform, rank, scale = whiten(states)
+    ridge = least_ridge(states.dtype) * scale if isinstance(ridge, str) else ridge
+    shrink = None if ridge is None else shrinkage(transform, ridge)
+    freedom = rank.astype(states.dtype) if shrink is None else (shrink**2).sum()
+    projected = project(terms, table, white, shrink, len(terms) * nodes <= MOST_PROJECTIONS)
+    raw = jnp.where(jnp.isfinite(states).all(), projected.raw, jnp.nan)
+    unbiased = sampling.unbiased(raw, freedom, rows)
+
+    # Thresholds and errors carry no derivative.
+    table, white, shrink, fixed, freedom = lax.stop_gradient(
+        (table, white, shrink, projected, freedom)
+    )
     if not isinstance(rule, str):
         threshold = jnp.broadcast_to(rule, raw.shape)
     elif rule == "shuffle":
-        threshold = _shuffled_threshold(
-            terms, *lax.stop_gradient((table, whitened.columns, shrink))
+        threshold = thresholds.shuffled(
+            terms, table, lambda t: project(terms, t, white, shrink).raw
         )
     else:
-        threshold = chance(whitened) * jnp.maximum(1, lax.stop_gradient(luck) / 1.3)
-    raw = jnp.where(jnp.isfinite(states[start:]).all(), raw, jnp.nan)
-    ridge = jnp.zeros((), raw.dtype) if ridge is None else ridge
-    rows = len(states) - start
+        threshold = thresholds.chi_squared(rank, white.shape, fixed.leverage)
+    strongest = lax.top_k(fixed.raw.astype(jnp.float32), min(len(terms), sampling.STRONGEST))[1]
+    fits = follow(terms, table, white, shrink, fixed, strongest)
+    if rows < 2 * nodes:
+        change = 1 - fits.held_out.mean(axis=1) - unbiased[strongest]
+        crowded = (rows < 2 * rank) & (fixed.inverse_norm[strongest] > 0)
+        unbiased = unbiased.at[strongest].add(lax.stop_gradient(change * crowded))
+    estimates, least = lax.stop_gradient((unbiased, sampling.unbiased(threshold, freedom, rows)))
+    errors = sampling.standard_errors(terms, estimates, least, fits, freedom, rows)
     return Capacity(
-        raw, threshold, whitened.rank, ridge, projections, whitened.transform, terms, rows
+        raw,
+        threshold,
+        rank,
+        jnp.zeros((), raw.dtype) if ridge is None else ridge,
+        projected.projections,
+        transform,
+        terms,
+        rows,
+        unbiased,
+        *errors,
+        scale=scale,
+        input_moments=jnp.stack([offset + used.mean(axis=0), used.std(axis=0)]),
     )
 
 
@@ -133,9 +109,12 @@ def ipc(
         lags: The number of lags for each degree: {1: 50, 2: 20} measures degree 2 over lags 0 to
             19. At most 2,000,000 terms.
         washout: Rows to leave out, at least those whose past the lags would overrun.
-        ridge: The ridge of each term's regression.
+        ridge: The ridge of each term's regression. "auto" is the least that a readout would choose.
         threshold: "chi2", "shuffle" (eleven times the work), or a number.
         basis: "orthonormal" for these very inputs, or "legendre" for uniform input on [−1, 1].
+
+    Returns:
+        Each term's capacity, unbiased and with its standard error, and their sums.
 
     Raises:
         CorrelatedInputError: If the inputs are far from independent.
@@ -147,17 +126,19 @@ def ipc(
     if isinstance(threshold, str) and threshold not in ("chi2", "shuffle"):
         raise unknown("threshold", threshold, ("chi2", "shuffle"))
     rule = threshold if isinstance(threshold, str) else as_floats("threshold", threshold)
-    penalty = None if isinstance(ridge, int | float) and ridge == 0 else as_ridge(ridge)[0]
-    matrix, series, start = as_recording(centred(states), inputs, washout, reach)
-    terms = Terms(cutoffs, series.size // len(series))
-    require_independent(series, reach)
-    return _measure(matrix, series, terms, start, penalty, rule, basis)
+    penalty = None if isinstance(ridge, int | float) and ridge == 0 else parse_ridge(ridge)
+    data = as_run(states, inputs, washout, reach, centre_inputs=basis != "legendre")
+    terms, offset = Terms(cutoffs, data.channels), as_floats("inputs", data.input_offset)
+    require_independent(data.known_inputs, reach)
+    return _measure(data.states, data.inputs, offset, terms, data.start, penalty, rule, basis)
 
 
 def probe(
     reservoir: Reservoir, steps: int, key: PRNGKeyArray, channels: int = 1
 ) -> Float[Array, "steps *channels"]:
     """I.i.d. uniform input on [−1, 1] for `reservoir`, with `channels` if it takes them."""
+    if steps > MOST_STEPS:
+        raise ValueError(f"this needs {steps:,} steps of input, and the limit is {MOST_STEPS:,}")
     accepted = getattr(reservoir, "accepts", None) or (channels,)
     channels = channels if channels in accepted else accepted[0]
     with jax.ensure_compile_time_eval():
@@ -171,29 +152,38 @@ def measure_ipc(
     key: PRNGKeyArray,
     steps: int = 40_000,
     washout: int = 1000,
-    ridge: Any = None,
+    ridge: Any = "auto",
     threshold: str | float = "chi2",
+    input_range: tuple[float, float] = (-1, 1),
 ) -> Capacity:
-    """Drive `reservoir` with uniform input on [−1, 1], and measure `ipc` in the Legendre basis.
+    """Drive `reservoir` with uniform input, and measure `ipc` in the Legendre basis.
 
     Args:
-        steps: The number of rows after the washout.
-        ridge: By default the readout's, 1e-6 for every 5000 rows, so that the result is the
-            capacity that `evaluate` can use. With 0 it includes directions too faint for that
-            readout, and for float32.
+        steps: The number of rows after the washout. With it, at most 10,000,000.
+        ridge: "auto" is the least that a readout would choose in the working precision, so the
+            result is the capacity that `evaluate` can use. A number penalises the sum over rows.
+        input_range: The lowest and the highest input.
     """
+    ends = as_numbers("input_range", input_range)
+    if ends.shape != (2,) or not 0 < ends[1] - ends[0] < np.inf:
+        raise ValueError(f"input_range must be (low, high), got {input_range!r}")
     start = max(as_count("washout", washout), Terms(as_lags(lags)).reach)
     inputs = probe(reservoir, start + as_count("steps", steps, 1), key)
-    states = run(reservoir, inputs)
-    ridge = DEFAULT_RIDGE * steps / 5000 if ridge is None else ridge
-    return ipc(states, inputs, lags, start, ridge, threshold=threshold, basis="legendre")
+    centre, half = float(ends.mean()), float(np.ptp(ends)) / 2
+    with jax.ensure_compile_time_eval():
+        drive = inputs if (centre, half) == (0, 1) else centre + half * inputs
+    states, ridge = run(reservoir, drive), "auto" if ridge is None else ridge
+    capacity = ipc(states, inputs, lags, start, ridge, threshold=threshold, basis="legendre")
+    moments = np.outer([centre, half / 3**0.5], np.ones(capacity.layout.channels))
+    return dataclasses.replace(capacity, input_moments=as_floats("input_range", moments))
 
 
 @eqx.filter_jit
 def _memory(states: Array, inputs: Array, terms: Terms, start: int) -> Array:
     table = polynomials.orthonormal(1, columns(inputs)).table(columns(inputs))
-    raw = project(terms, table, whiten(states[start:]).columns, keep=False)[0]
-    return raw.reshape(-1, *inputs.shape[1:])
+    white, _, rank, _ = whiten(states[start:])
+    curve = sampling.unbiased(project(terms, table, white).raw, rank, len(white))
+    return jnp.maximum(curve, 0).reshape(-1, *inputs.shape[1:])
 
 
 def linear_memory(
@@ -201,9 +191,10 @@ def linear_memory(
 ) -> Float[Array, "lags *channels"]:
     """The share of the input's variance at each lag, from 0, that a linear readout recovers.
 
-    The input may be correlated. Neighbouring lags then share their information, so the curve is
-    best read beside the input's squared `autocorrelation`, and its sum is no capacity.
+    What the nodes fit by chance is taken off. The input may be correlated. Neighbouring lags then
+    share their information, so the curve is best read beside the input's squared
+    `autocorrelation`, and its sum is no capacity.
     """
     lags = as_count("lags", lags, 1)
-    matrix, series, start = as_recording(centred(states), inputs, washout, lags - 1)
-    return _memory(matrix, series, Terms(((1, lags),), series.size // len(series)), start)
+    data = as_run(states, inputs, washout, lags - 1)
+    return _memory(data.states, data.inputs, Terms(((1, lags),), data.channels), data.start)

@@ -11,18 +11,20 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
+from jaxrc.capacity.boundary import Run, as_run
 from jaxrc.capacity.correlate import correlate
-from jaxrc.capacity.recording import as_recording, require_independent, whiten
+from jaxrc.capacity.independence import require_independent
 from jaxrc.capacity.surrogate import Surrogate
-from jaxrc.core.arrays import columns, is_traced, matmul
-from jaxrc.core.checks import NeedsValuesError
+from jaxrc.capacity.whitening import whiten
+from jaxrc.core.arrays import columns, matmul
+from jaxrc.core.checks import as_floats, as_numbers
 from jaxrc.numerics.batching import in_chunks
 from jaxrc.numerics.lapack import solve_positive
 from jaxrc.numerics.least_squares import factorise
 from jaxrc.numerics.polynomials import orthonormal
 from jaxrc.numerics.terms import (
     BLOCK_ROWS,
-    Table,
+    PolynomialTable,
     Terms,
     as_lags,
     expand,
@@ -31,16 +33,16 @@ from jaxrc.numerics.terms import (
     lags_within,
 )
 
-MOST_TERMS = 10_000
-_MOST_CHOSEN = 1500
 _CANDIDATES = {1: 2000, 2: 5000, 3: 10_000, 4: 4000, 5: 1500}
 """How many terms of each degree are considered when no cut-offs are given."""
+_MOST_CHOSEN = 1500
+"""The most terms that are kept of them, since the work grows with the square of their number."""
 
 
 class _Problem(NamedTuple):
     """The states are `mean + white @ restore`, on the table's last rows."""
 
-    table: Table
+    table: PolynomialTable
     white: Float[Array, "rows nodes"]
     restore: Float[Array, "nodes nodes"]
     mean: Float[Array, " nodes"]
@@ -56,31 +58,39 @@ class _Problem(NamedTuple):
 
 
 @eqx.filter_jit
-def _pose(states: Array, inputs: Array, degree: int, start: int) -> tuple:
+def _pose(states: Array, inputs: Array, offsets: tuple, degree: int, start: int) -> tuple:
+    """The problem, and the basis and the limits of the inputs with their offset."""
     inputs, states = columns(inputs), states[start:]
     basis = orthonormal(degree, inputs)
     white, mean = whiten(states).columns, states.mean(axis=0)
-    problem = _Problem(basis.table(inputs), white, matmul(white.T, states - mean), mean)
-    return problem, basis, jnp.stack([inputs.min(axis=0), inputs.max(axis=0)])
+    restore = matmul(white.T, states - mean)
+    # On an offset of a thousand standard deviations, float32 would round the features too coarsely.
+    mean += offsets[0]
+    if mean.dtype == jnp.float32:
+        spread = states.std(axis=0)
+        mean *= (jnp.abs(mean) < 1000 * spread) | (spread == 0)
+    limits = jnp.stack([inputs.min(axis=0), inputs.max(axis=0)]) + offsets[1]
+    problem = _Problem(basis.table(inputs), white, restore, mean)
+    return problem, basis._replace(centre=basis.centre + offsets[1]), limits
 
 
-@eqx.filter_jit
-def _regress(
-    problem: _Problem, chosen: tuple, used: np.ndarray, stop: np.ndarray
-) -> tuple[Array, Array]:
-    """The `used` terms' coefficients from the rows before `stop`, and the residual on all rows.
+def _normal_equations(
+    problem: _Problem, chosen: tuple, used: np.ndarray, rows: slice
+) -> list[Array]:
+    """The Gram matrix of the `used` terms on some rows, and their overlaps with the states.
 
     Normal equations are sound here, unlike for states, and so are float32 products: the terms are
     orthonormal but for sampling, and so are the targets.
     """
-    table, white, start = problem.table, problem.white, problem.start
-    terms_at, starts = in_blocks(table.astype(jnp.float32), chosen, start)
+    table, white = problem.table[:, : problem.start + rows.stop], problem.white[rows]
+    terms_at, starts = in_blocks(table.astype(jnp.float32), chosen, problem.start + rows.start)
+    # Up to four strips cover the lower triangle, which saves three eighths of the products.
     edges = np.linspace(0, len(used), 1 + min(max(1, len(used) // 400), 4)).astype(int)
     spans = list(itertools.pairwise(edges))
 
     def add(totals: list, block: tuple) -> tuple[list, None]:
         at, wanted = block
-        values = terms_at(at) * used[:, None] * (at + jnp.arange(len(wanted)) < start + stop)
+        values = terms_at(at) * used[:, None] * (at + jnp.arange(len(wanted)) < table.shape[1])
         lower = [matmul(values[a:b], values[:b].T) for a, b in spans]
         return jax.tree.map(jnp.add, totals, [*lower, matmul(values, wanted)]), None
 
@@ -88,9 +98,26 @@ def _regress(
     blocks = starts, in_chunks(white.astype(jnp.float32), BLOCK_ROWS)
     *strips, overlaps = lax.scan(add, [jnp.zeros(s, white.dtype) for s in shapes], blocks)[0]
     gram = jnp.concatenate([jnp.pad(s, ((0, 0), (0, len(used) - s.shape[1]))) for s in strips])
-    gram = jnp.tril(gram) + jnp.tril(gram, -1).T + 1e-6 * stop * jnp.eye(len(used))
-    coefficients = solve_positive(gram, overlaps)
-    return coefficients, white - expand(table, chosen, start, coefficients)
+    return [
+        jnp.tril(gram) + jnp.tril(gram, -1).T + 1e-6 * len(white) * jnp.eye(len(used)),
+        overlaps,
+    ]
+
+
+class _Fit(NamedTuple):
+    """A regression without the held-out rows, and its residual on all rows."""
+
+    equations: list[Array]
+    coefficients: Float[Array, "terms nodes"]
+    residual: Float[Array, "rows nodes"]
+
+
+@eqx.filter_jit
+def _regress(problem: _Problem, chosen: tuple, used: np.ndarray) -> _Fit:
+    equations = _normal_equations(problem, chosen, used, slice(0, problem.split))
+    coefficients = solve_positive(*equations)
+    fitted = expand(problem.table, chosen, problem.start, coefficients)
+    return _Fit(equations, coefficients, problem.white - fitted)
 
 
 @eqx.filter_jit
@@ -110,8 +137,8 @@ def _with_constant(variables: np.ndarray, channels: int) -> tuple:
     return factors(np.pad(variables, ((1, 0), (0, 0)), constant_values=-1), channels)
 
 
-def _select(problem: _Problem, candidates: Terms) -> tuple[np.ndarray, np.ndarray, Array]:
-    """The strongest candidates, which of them stand above chance, and those ones' residual.
+def _select(problem: _Problem, candidates: Terms) -> tuple[np.ndarray, np.ndarray, _Fit]:
+    """The strongest candidates, which of them stand above chance, and those ones' fit.
 
     Strong terms hide weak ones behind their sampling error, so a second round looks again in what
     the first left. Strength is capacity, not variance: a readout uses faint directions too.
@@ -128,20 +155,32 @@ def _select(problem: _Problem, candidates: Terms) -> tuple[np.ndarray, np.ndarra
         best = np.sort(np.argsort(-strength)[:count])
         used = np.append(True, (strength[best] > chance) | (strength[best] == strength.max()))
         chosen = _with_constant(candidates.variables[best], candidates.channels)
-        coefficients, residual = _regress(problem, chosen, used, np.array(problem.split))
+        _, coefficients, residual = fit = _regress(problem, chosen, used)
         held[:] = 0
         held[best] = len(residual) * (np.asarray(coefficients)[1:] ** 2).sum(axis=1)
-    return candidates.variables[best], used, residual
+    return candidates.variables[best], used, fit
 
 
 @eqx.filter_jit
-def _in_states(problem: _Problem, held_out: Array, coefficients: Array, residual: Array) -> tuple:
-    """The explained share, and the coefficients, mean and noise in the states' own units."""
-    missed, whole = (matmul(x[problem.split :], problem.restore) for x in (held_out, problem.white))
+def _complete(problem: _Problem, chosen: tuple, used: np.ndarray, fit: _Fit) -> tuple:
+    """The explained share, then the coefficients, mean and noise from all rows, in state units."""
+    held_out = slice(problem.split, len(problem.white))
+    rest = _normal_equations(problem, chosen, used, held_out)
+    coefficients = solve_positive(*jax.tree.map(jnp.add, fit.equations, rest))
+    residual = problem.white - expand(problem.table, chosen, problem.start, coefficients)
+    missed, whole = (matmul(x[held_out], problem.restore) for x in (fit.residual, problem.white))
     explained = 1 - (missed**2).mean(axis=0).sum() / whole.var(axis=0).sum()
     coefficients = matmul(coefficients, problem.restore)
     noise = matmul(factorise(residual).triangle[1:, 1:], problem.restore) / len(residual) ** 0.5
     return explained, coefficients[1:], problem.mean + coefficients[0], noise
+
+
+def _candidates(data: Run) -> Terms:
+    """The terms to choose from, with lags that leave most of the rows to fit."""
+    rows = len(data.states) - data.start
+    longest = 200 if rows > 20_000 else max(min(100, rows // 20), 1)
+    widest = {d: min(lags_within(n, d, data.channels), longest) for d, n in _CANDIDATES.items()}
+    return Terms(as_lags({d: n for d, n in widest.items() if n}), data.channels)
 
 
 def identify(
@@ -156,43 +195,36 @@ def identify(
     Args:
         states: Shape (time, nodes). Row t has seen input t.
         inputs: Shape (time,) or (time, channels).
-        lags: Cut-offs as for `ipc`, with at most 10,000 terms. By default, up to 1500 terms of
+        lags: Cut-offs as for `ipc`, with at most 20,000 terms. By default, up to 1500 terms of
             degree 1 to 5 are chosen from the data, which must then be concrete.
         washout: Rows to leave out.
     """
     reach = 0 if lags is None else Terms(as_lags(lags)).reach
-    matrix, series, start = as_recording(states, inputs, washout, reach)
-    channels = series.size // len(series)
+    data = as_run(states, inputs, washout, reach)
     if lags is None:
-        if is_traced((matrix, series)):
-            raise NeedsValuesError(
-                "choosing the terms needs concrete data: give lags under jit and vmap"
-            )
-        rows = len(series) - start
-        longest = 200 if rows > 20_000 else max(min(100, rows // 20), 1)
-        widest = {d: min(lags_within(n, d, channels), longest) for d, n in _CANDIDATES.items()}
-        terms = Terms(as_lags({d: n for d, n in widest.items() if n}), channels)
-        start = max(start, terms.reach)
+        for values in data.states, data.inputs:
+            as_numbers("without lags, the recording", values)
+        terms = _candidates(data)
     else:
-        terms = Terms(as_lags(lags), channels)
-        terms.refuse_above(MOST_TERMS)
-        if 2 * len(terms) > len(series) - start:
+        terms = Terms(as_lags(lags), data.channels)
+        terms.require_regressable()
+        if 2 * len(terms) > (rows := len(data.states) - data.start):
             raise ValueError(
                 f"lags={dict(lags)} make {len(terms):,} terms, which need at least twice as many "
-                f"steps after the washout, and there are {len(series) - start:,}"
+                f"steps after the washout, and there are {rows:,}"
             )
-    require_independent(series, terms.reach)
-    problem, basis, limits = _pose(matrix, series, terms.degree, start)
+    require_independent(data.known_inputs, terms.reach)
+    offsets = as_floats("states", data.state_offset), as_floats("inputs", data.input_offset)
+    start = max(data.start, terms.reach)
+    problem, basis, limits = _pose(data.states, data.inputs, offsets, terms.degree, start)
 
     if lags is None:
-        variables, used, held_out = _select(problem, terms)
-        chosen = _with_constant(variables, channels)
+        variables, used, fit = _select(problem, terms)
     else:
         variables, used = terms.variables, np.ones(len(terms) + 1, bool)
-        chosen = _with_constant(variables, channels)
-        held_out = _regress(problem, chosen, used, np.array(problem.split))[1]
-    fitted = _regress(problem, chosen, used, np.array(len(problem.white)))
-    explained, coefficients, mean, noise = _in_states(problem, held_out, *fitted)
+        fit = _regress(problem, _with_constant(variables, data.channels), used)
+    chosen = _with_constant(variables, data.channels)
+    explained, coefficients, mean, noise = _complete(problem, chosen, used, fit)
     if not used.all():
         variables, coefficients = (
             variables[used[1:]],

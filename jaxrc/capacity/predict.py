@@ -1,5 +1,6 @@
 """Task error from capacities: Eqs. S12 to S14 of Hülser et al."""
 
+import contextlib
 import functools
 import logging
 from collections.abc import Mapping
@@ -8,12 +9,20 @@ from typing import Any
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
+from jaxtyping import Array
 
-from jaxrc.capacity.result import Capacity
+from jaxrc.capacity.result import Capacity, parse_ridge
 from jaxrc.capacity.weights import TaskWeights, task_weights
-from jaxrc.core.arrays import Scalar, is_traced, matmul
-from jaxrc.numerics.least_squares import as_ridge
-from jaxrc.training.readout import DEFAULT_RIDGE
+from jaxrc.capacity.whitening import shrinkage
+from jaxrc.core.arrays import Scalar, matmul
+from jaxrc.core.checks import NeedsValuesError, as_numbers, require
+from jaxrc.core.printing import show
+from jaxrc.numerics.lapack import svd
+from jaxrc.numerics.least_squares import least_ridge
+
+_PAPERS_RIDGE = 1e-6
+"""The ridge for a saved capacity that lacks the scale of its states."""
 
 
 class Prediction(np.float64):
@@ -33,16 +42,24 @@ class Prediction(np.float64):
         return f"Prediction({self:.4g}{f', unreliable: {self.caveat}' if self.caveat else ''})"
 
 
+def correlation_caveat(strongest: float, steps: int) -> str | None:
+    """In words, an autocorrelation that is too strong for Eq. S13 and more than chance."""
+    correlated = abs(strongest) > max(0.2, 4 / np.sqrt(steps))
+    return (
+        f"its input has an autocorrelation of {strongest:.2f} instead of 0" if correlated else None
+    )
+
+
 def _annotated(value: Any, weights: TaskWeights) -> Prediction:
-    prediction = Prediction(value)
-    total = prediction.weight_sum = float((np.asarray(weights.amplitudes) ** 2).mean(axis=1).sum())
-    strongest = prediction.autocorrelation = float(weights.autocorrelation)
-    faults = []
-    if abs(total - 1) > 0.1:
-        faults.append(f"the task's weights sum to {total:.3g} instead of 1")
-    if abs(strongest) > max(0.2, 4 / np.sqrt(weights.train)):
-        faults.append(f"its input has an autocorrelation of {strongest:.2f} instead of 0")
-    prediction.caveat = " and ".join(faults) or None
+    prediction = Prediction(as_numbers("the prediction", value))
+    amplitudes = as_numbers("task weights", weights.amplitudes)
+    total = prediction.weight_sum = float((amplitudes**2).mean(axis=1).sum())
+    prediction.autocorrelation = float(weights.autocorrelation)
+    faults = [
+        abs(total - 1) > 0.1 and f"the task's weights sum to {total:.3g} instead of 1",
+        correlation_caveat(prediction.autocorrelation, weights.train),
+    ]
+    prediction.caveat = " and ".join(filter(None, faults)) or None
     return prediction
 
 
@@ -69,21 +86,84 @@ def _positions(capacity: Capacity, weights: TaskWeights) -> np.ndarray:
     return positions
 
 
+def _same_range(capacity: Capacity, weights: TaskWeights) -> Array:
+    """Whether the task drives the reservoir about as hard, and about where, the measurement did.
+
+    Correlated input, for which the formula fails anyway and says so, has three times the leeway.
+    """
+    if capacity.input_moments is None or weights.input_moments is None:
+        return jnp.array(True)
+    (mean, spread), (task_mean, task_spread) = capacity.input_moments, weights.input_moments
+    leeway = (0.25 + 3 / weights.train**0.5) * jnp.where(abs(weights.autocorrelation) > 0.2, 3, 1)
+    distance = jnp.maximum(abs(task_mean - mean) / spread, abs(jnp.log(task_spread / spread)))
+    return ~(distance > leeway).any()
+
+
+def _test_error(captured: Array, fitted: Array, noise: Array, steps: int, train: int) -> Array:
+    """The error on new data of a readout that `captured` a share of the target on `steps` rows.
+
+    It was flattered there by the `fitted` degrees of freedom, and would fit `noise` degrees of
+    freedom by chance on `train` rows.
+    """
+    return (1 - captured) / (1 - fitted / steps) / jnp.maximum(1 - noise / train, 0.05)
+
+
+def _at_best_ridge(capacity: Capacity, targets: Array, train: int) -> Scalar:
+    """The test error for `targets`, given by their projections, as a readout chooses its ridge."""
+    transform, steps, scale = capacity.transform, capacity.steps, capacity.scale
+    assert scale is not None
+    least = np.log10(least_ridge(transform.dtype))
+    candidates = jnp.asarray(10 ** np.arange(least, 3, 0.5), transform.dtype)
+    _, inverses, directions = svd(lax.stop_gradient(transform * jnp.sqrt(scale)))
+    # A ridge leaves each of the states' principal directions this share of its fit.
+    kept = (jnp.arange(len(inverses)) < capacity.rank) / (1 + candidates[:, None] * inverses**2)
+    gain, shares = kept * (2 - kept), (matmul(targets, directions.T) ** 2).sum(axis=0)
+    errors = _test_error(
+        matmul(gain, shares), gain.sum(axis=1), (kept**2).sum(axis=1), steps, train
+    )
+
+    # The same at the best candidate, in a form that has a derivative.
+    shrink = shrinkage(transform, candidates[jnp.argmin(errors)] * scale)
+    hat = matmul(shrink, shrink.T)
+    fit, noise = matmul(targets, hat), (hat**2).sum()
+    captured = (fit * (2 * targets - fit)).sum()
+    return _test_error(captured, 2 * jnp.trace(hat) - noise, noise, steps, train)
+
+
 @eqx.filter_jit
 def _predict(
     capacity: Capacity, weights: TaskWeights, positions: np.ndarray, ridge: Any, cross_terms: bool
-) -> Scalar:
-    # A ridge weighs against a sum over rows, so it grows with the length of the run.
-    readable = capacity.readable(positions, ridge * capacity.steps / weights.train)
+) -> tuple[Scalar, Array]:
+    """The prediction, and whether the ranges of the two inputs allow it."""
+    targets, count = capacity.projections_at(positions), weights.amplitudes.shape[1]
     if cross_terms:
-        captured = (matmul(weights.amplitudes.T, readable) ** 2).sum(axis=1).mean()
+        targets = matmul(weights.amplitudes.T, targets) / count**0.5
     else:
-        captured = matmul(weights.values, (readable**2).sum(axis=1))
-    return jnp.where(jnp.isnan(capacity.raw[0]), jnp.nan, 1 - captured)
+        targets *= jnp.sqrt(weights.values)[:, None]
+    if isinstance(ridge, str):
+        error = _at_best_ridge(capacity, targets, weights.train)
+    else:
+        # A ridge weighs against a sum over rows, so it grows with the length of the run.
+        shrink = shrinkage(capacity.transform, ridge * capacity.steps / weights.train)
+        error = 1 - (matmul(targets, shrink) ** 2).sum()
+    allowed = _same_range(capacity, weights)
+    return jnp.where(jnp.isnan(capacity.raw[0]) | ~allowed, jnp.nan, error), allowed
+
+
+def _range_message(capacity: Capacity, weights: TaskWeights) -> str:
+    task, measured = (
+        "a mean of {} and a standard deviation of {}".format(*map(show, np.squeeze(moments)))
+        for moments in map(np.asarray, (weights.input_moments, capacity.input_moments))
+    )
+    return (
+        f"the task's input has {task}, but the capacity was measured with {measured}, and it "
+        "depends on that. Measure over the task's range (measure_ipc takes input_range), or give "
+        "the task's inputs and the recorded ones in the same units"
+    )
 
 
 def predict_nmse(
-    capacity: Capacity, task: Any, *, ridge: Any = DEFAULT_RIDGE, cross_terms: bool = False
+    capacity: Capacity, task: Any, *, ridge: Any = "auto", cross_terms: bool = False
 ) -> Any:
     """NMSE ≈ 1 − Σ cₙ·IPCₙ (Eq. S13), without running the reservoir on the task.
 
@@ -93,9 +173,13 @@ def predict_nmse(
 
     Args:
         task: A task or its `task_weights`. A list or dictionary of them gives one of predictions.
-        ridge: The readout's ridge, at which the raw capacities are taken, whatever ridge they
-            were measured with. 0 is the paper's choice.
+        ridge: The readout's ridge, whatever the capacities were measured with. "auto" predicts
+            the test error at the ridge that `evaluate` would choose, overfitting included. A
+            number gives the formula as it stands, on the raw capacities; 0 is the paper's.
         cross_terms: Keep the confusion between terms (Eq. S12).
+
+    Raises:
+        ValueError: If the task's input has another range than the measured one.
     """
     options = {"ridge": ridge, "cross_terms": cross_terms}
     if isinstance(task, Mapping):
@@ -107,10 +191,14 @@ def predict_nmse(
     if capacity.raw.ndim > 1:
         raise ValueError("capacity holds a batch of measurements: call predict_nmse under jax.vmap")
     weights = task if isinstance(task, TaskWeights) else task_weights(task)
-    ridge = as_ridge(ridge)[0]
-    value = _predict(capacity, weights, _positions(capacity, weights), ridge, cross_terms)
-    if not is_traced(value):
+    ridge = parse_ridge(ridge)
+    if isinstance(ridge, str) and capacity.scale is None:
+        ridge = _PAPERS_RIDGE
+    value, allowed = _predict(capacity, weights, _positions(capacity, weights), ridge, cross_terms)
+    require(allowed, lambda: _range_message(capacity, weights))
+    with contextlib.suppress(NeedsValuesError):
         return _annotated(value, weights)
-    if not is_traced(weights) and (caveat := _annotated(0, weights).caveat):
-        _warn_once(caveat)
+    with contextlib.suppress(NeedsValuesError):
+        if caveat := _annotated(0, weights).caveat:
+            _warn_once(caveat)
     return value

@@ -56,7 +56,7 @@ def kernel_rank(
 
     Args:
         steps: The length of each stream, which is uniform on [−1, 1].
-        streams: By default, twice the number of features.
+        streams: By default, twice the number of features. At most 10,000,000 steps in all.
         tolerance: Singular values below this share of the largest do not count.
     """
     return _rank(reservoir, key, steps, 0, streams, tolerance)

@@ -8,14 +8,22 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jaxrc.capacity.recording import shrinkage
+from jaxrc.capacity.whitening import shrinkage
 from jaxrc.core.arrays import Scalar, matmul
+from jaxrc.core.checks import unknown
 from jaxrc.core.printing import show
 from jaxrc.numerics.least_squares import as_ridge
-from jaxrc.numerics.terms import Terms
+from jaxrc.numerics.terms import MOST_NUMBERS, Terms
 
 MOST_PROJECTIONS = 2**25
 """Above this many terms times nodes, a result keeps the capacities alone."""
+
+
+def parse_ridge(ridge: Any) -> Scalar | str:
+    """A checked number, or "auto"."""
+    if isinstance(ridge, str) and ridge != "auto":
+        raise unknown("ridge", ridge, ["auto"])
+    return ridge if isinstance(ridge, str) else as_ridge(ridge)[0]
 
 
 class Capacity(eqx.Module):
@@ -25,11 +33,19 @@ class Capacity(eqx.Module):
     pair, as in `capacity[(0, 0), (3, 1)]` for channel 0 now times channel 1 three steps ago.
 
     Attributes:
-        raw: The capacity of each term as measured. Differentiable.
+        raw: The capacity of each term as measured, too high by about rank / steps. Differentiable.
         threshold: For each term, the raw value that chance could reach.
         rank: The number of independent states, which bounds the total.
         ridge: The ridge of the regressions.
         steps: The number of rows that were used.
+        unbiased: The capacity of each term, less what the nodes fit by chance.
+        errors: The standard error of each of `values`; for a zero, of the estimate behind it.
+        degree_errors: The standard error of each sum in `by_degree`.
+        total_error: The standard error of `total`.
+        scale: The mean squared singular value of the centred states.
+        input_moments: The mean and the standard deviation of each channel of the input.
+
+    The last six are None in a file that was saved without them.
     """
 
     raw: Float[Array, " terms"]
@@ -40,6 +56,12 @@ class Capacity(eqx.Module):
     transform: Float[Array, "nodes nodes"]
     layout: Terms = eqx.field(static=True)
     steps: int = eqx.field(static=True)
+    unbiased: Float[Array, " terms"] | None = None
+    errors: Float[Array, " terms"] | None = None
+    degree_errors: Float[Array, " degrees"] | None = None
+    total_error: Scalar | None = None
+    scale: Scalar | None = None
+    input_moments: Float[Array, "2 channels"] | None = None
 
     @property
     def lags(self) -> dict[int, int]:
@@ -54,8 +76,9 @@ class Capacity(eqx.Module):
     @property
     @eqx.filter_jit
     def values(self) -> Float[Array, " terms"]:
-        """The raw capacities, with those below the threshold set to zero."""
-        return jnp.where(self.raw <= self.threshold, 0, self.raw)
+        """The unbiased capacities, or zero where the raw ones do not pass the threshold."""
+        estimates = self.raw if self.unbiased is None else self.unbiased
+        return jnp.where(self.raw <= self.threshold, 0, estimates)
 
     @property
     @eqx.filter_jit
@@ -74,10 +97,18 @@ class Capacity(eqx.Module):
     @property
     def memory(self) -> Float[Array, "lags *channels"]:
         """The linear memory curve: the values of degree 1, from lag 0."""
+        return self._curve(self.values)
+
+    @property
+    def memory_errors(self) -> Float[Array, "lags *channels"] | None:
+        """The standard errors of `memory`."""
+        return None if self.errors is None else self._curve(self.errors)
+
+    def _curve(self, values: Array) -> Array:
         if 1 not in self.lags:
             raise ValueError(f"lags={self.lags} measured no terms of degree 1")
         channels = self.layout.channels
-        curve = self.values[..., : self.lags[1] * channels]
+        curve = values[..., : self.lags[1] * channels]
         return curve if channels == 1 else curve.reshape(*curve.shape[:-1], -1, channels)
 
     def __getitem__(self, term: Any) -> Scalar:
@@ -85,29 +116,32 @@ class Capacity(eqx.Module):
 
     __iter__ = None
 
-    def readable(self, positions: np.ndarray, ridge: Any) -> Float[Array, "chosen nodes"]:
-        """What a readout at `ridge` recovers of some terms. Its Gram matrix is their confusion."""
+    def projections_at(self, positions: np.ndarray) -> Float[Array, "chosen nodes"]:
+        """The coordinates of some unit terms in the orthonormal states."""
         if self.projections is None:
             raise ValueError(
                 f"this measurement kept its capacities alone, as terms times nodes exceed "
                 f"{MOST_PROJECTIONS:,}; measure fewer terms for predictions or a confusion matrix"
             )
-        return matmul(self.projections[positions], shrinkage(self.transform, as_ridge(ridge)[0]))
+        return self.projections[positions]
 
     def confusion(self, terms: Sequence | None = None) -> Float[Array, "chosen chosen"]:
         """Cₙⱼ of Eq. S12 for unit terms: the overlap of term n with the prediction of term j.
 
-        Its diagonal holds the raw capacities. `terms` picks at most 10,000; by default, all.
+        Its diagonal holds the raw capacities. `terms` picks at most 20,000; by default, all.
         """
         found = range(len(self.layout)) if terms is None else list(map(self.layout.position, terms))
-        if len(found) > 10_000:
-            raise ValueError(f"a confusion matrix takes at most 10,000 terms, got {len(found):,}")
-        readable = self.readable(np.array(found), self.ridge)
+        if len(found) ** 2 > MOST_NUMBERS:
+            raise ValueError(f"a confusion matrix of {len(found):,} terms is too large: pick fewer")
+        readable = matmul(
+            self.projections_at(np.array(found)), shrinkage(self.transform, self.ridge)
+        )
         return matmul(readable, readable.T)
 
     def __repr__(self) -> str:
         degrees = ", ".join(f"{degree}: {show(value)}" for degree, value in self.by_degree.items())
+        error = "" if self.total_error is None else f" ± {show(self.total_error)}"
         return (
-            f"Capacity(total={show(self.total)}, by_degree={{{degrees}}}, rank={show(self.rank)}, "
-            f"lags={self.lags}, steps={self.steps})"
+            f"Capacity(total={show(self.total)}{error}, by_degree={{{degrees}}}, "
+            f"rank={show(self.rank)}, lags={self.lags}, steps={self.steps})"
         )

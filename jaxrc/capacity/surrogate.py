@@ -3,11 +3,13 @@
 from typing import Any, Self
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxrc.core.arrays import Scalar, is_traced, matmul
+from jaxrc.core.arrays import Scalar, matmul
+from jaxrc.core.checks import require
 from jaxrc.core.parameters import key_field, parameter
 from jaxrc.core.random import noise_at
 from jaxrc.numerics.polynomials import Basis
@@ -21,6 +23,17 @@ MARGIN = 0.2
 def _outside(limits: Any, inputs: Any) -> Any:
     low, high = limits
     return abs(inputs - (low + high) / 2) > (0.5 + MARGIN) * (high - low)
+
+
+@jax.jit
+def _suits(limits: Array, inputs: Array) -> tuple[Array, Array]:
+    """Whether inputs are within the limits, and whether the precision resolves that range."""
+    rounding = jnp.finfo(limits.dtype).eps * abs(limits).max(axis=0)
+    return ~_outside(limits, inputs), rounding < 1e-3 * (limits[1] - limits[0])
+
+
+def _text(limits: Any) -> str:
+    return " and ".join(f"{low:.3g} to {high:.3g}" for low, high in np.asarray(limits).T)
 
 
 class Surrogate(Reservoir):
@@ -56,18 +69,24 @@ class Surrogate(Reservoir):
         return {int(d): int(lags[degrees == d].max()) + 1 for d in np.unique(degrees)}
 
     def suited_to(self, inputs: KnownInputs) -> Self:
-        if inputs is None or is_traced(self.limits):
+        if inputs is None:
             return self
-        outside = np.argwhere(_outside(np.asarray(self.limits), inputs))
-        if outside.size:
-            channel = outside[0, 1]
-            low, high = np.asarray(self.limits)[:, channel]
-            raise ValueError(
-                f"the inputs run from {inputs[:, channel].min():.3g} to "
-                f"{inputs[:, channel].max():.3g}, but the reservoir was measured from {low:.3g} to "
-                f"{high:.3g}, so the answer would be extrapolation. Give the task's inputs in the "
-                "units of the measured input, or measure over a wider range"
-            )
+        low, high = inputs.min(axis=0), inputs.max(axis=0)
+        with jax.ensure_compile_time_eval():
+            inside, resolved = _suits(self.limits, np.stack([low, high]))
+        require(
+            resolved,
+            "the measured input lies on an offset that is too large for float32: take it off the "
+            "recorded inputs and the task's, or enable jax_enable_x64",
+        )
+        require(
+            inside,
+            lambda: (
+                f"the inputs run from {_text([low, high])}, but the reservoir was measured from "
+                f"{_text(self.limits)}, so the answer would be extrapolation. Give the task's "
+                "inputs in the units of the measured input, or measure over a wider range"
+            ),
+        )
         return self
 
     def init(self) -> tuple[Inputs, Array]:

@@ -1,26 +1,26 @@
 """Which terms a task needs: the polynomial model of Hülser et al., Eq. S15."""
 
-import weakref
+import dataclasses
+import functools
+import hashlib
 from collections.abc import Mapping
 from typing import Any
 
 import equinox as eqx
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxrc.capacity.recording import autocorrelation
-from jaxrc.core.arrays import Scalar, columns, is_traced
-from jaxrc.core.checks import NeedsValuesError
+from jaxrc.capacity.independence import autocorrelation
+from jaxrc.core.arrays import Scalar, columns
+from jaxrc.core.checks import as_floats, as_numbers
 from jaxrc.core.printing import show
-from jaxrc.numerics.polynomials import legendre
-from jaxrc.numerics.terms import Terms, as_lags, design_matrix, lags_within
+from jaxrc.numerics.polynomials import legendre, orthonormal
+from jaxrc.numerics.terms import Lags, Terms, as_lags, factors, lags_within
 from jaxrc.tasks.task import Task
 from jaxrc.training.fit import check_task
 
 RIDGE = 0.1
-MOST_TERMS = 10_000
+"""The paper's ridge for the polynomial model. It also keeps the normal equations well posed."""
 
 
 class TaskWeights(eqx.Module):
@@ -30,12 +30,15 @@ class TaskWeights(eqx.Module):
         amplitudes: aₙ‖Pₙ‖/‖ŷ‖, with its sign, for each term and target.
         autocorrelation: The input's strongest autocorrelation at the lags in use.
         train: The length of the task's training split.
+        input_moments: The mean and the standard deviation of each channel of its input, or None
+            in a file that was saved without them.
     """
 
     amplitudes: Float[Array, "terms targets"]
     autocorrelation: Scalar
     layout: Terms = eqx.field(static=True)
     train: int = eqx.field(static=True)
+    input_moments: Float[Array, "2 channels"] | None = None
 
     @property
     def lags(self) -> dict[int, int]:
@@ -66,31 +69,65 @@ class TaskWeights(eqx.Module):
         return f"TaskWeights(total={show(self.total)}, lags={self.lags})"
 
 
-@eqx.filter_jit
-def _rows(task: Task, terms: Terms) -> Float[Array, "rows terms+targets"]:
-    """The terms and the targets, on the training rows that have a whole past."""
-    start, stop = max(task.washout, terms.reach), task.rows("train").stop
-    inputs = columns(task.inputs)[start - terms.reach : stop]
-    design = design_matrix(terms, legendre(terms.degree, terms.channels).table(inputs))
-    return jnp.hstack([design, columns(task.targets)[start:stop]])
+@dataclasses.dataclass(frozen=True)
+class _Training:
+    """A task up to the end of its training split. Equal data compare equal.
 
-
-def _regress(centred: np.ndarray, features: int) -> list[np.ndarray]:
-    """R and Qᵀy of the ridge regression.
-
-    It runs on the host because each shape is met once, so compiling would outlast the work.
+    All the work on it is done on the host: each shape is met once, so compiling would outlast it.
     """
-    from scipy.linalg.lapack import dgeqrt  # Twice as fast as the usual QR.
 
-    stacked = np.vstack([centred, RIDGE**0.5 * np.eye(features, centred.shape[1])])
-    packed = dgeqrt(min(96, *stacked.shape), stacked)[0]
-    return np.hsplit(np.triu(packed[:features]), [features])
+    inputs: Float[np.ndarray, "time channels"] = dataclasses.field(compare=False)
+    targets: Float[np.ndarray, "time targets"] = dataclasses.field(compare=False)
+    washout: int
+    contents: tuple
+
+    @classmethod
+    def of(cls, task: Task) -> "_Training":
+        check_task(task)
+        stop = task.rows("train").stop
+        inputs, targets = (
+            columns(as_numbers("the task of task weights", x))[:stop].copy()
+            for x in (task.inputs, task.targets)
+        )
+        contents = tuple((x.shape, hashlib.sha256(x.data).digest()) for x in (inputs, targets))
+        return cls(inputs, targets, task.washout, contents)
+
+    @property
+    def moments(self) -> Float[np.ndarray, "2 channels"]:
+        inputs = self.inputs[self.washout :]
+        return np.stack([inputs.mean(axis=0), inputs.std(axis=0)])
+
+    def rows(self, terms: Terms) -> Float[np.ndarray, "rows terms+targets"]:
+        """The terms and the targets, on the training rows that have a whole past."""
+        start, (mean, spread) = max(self.washout, terms.reach), self.moments
+        inputs = self.inputs[start - terms.reach :]
+        # Legendre polynomials suit input like the probe's, whose standard deviation is 0.58.
+        if np.all((np.abs(mean) < 0.1) & (spread > 0.45) & (spread < 0.65)):
+            table = legendre(terms.degree, terms.channels).table(inputs)
+        else:
+            table = orthonormal(terms.degree, inputs).table(inputs)
+        steps = len(inputs) - terms.reach
+        shifted = np.lib.stride_tricks.sliding_window_view(np.ascontiguousarray(table), steps, 1)
+        rows, lags = factors(terms.variables, terms.channels)
+        each = (shifted[row, terms.reach - lag] for row, lag in zip(rows.T, lags.T, strict=True))
+        return np.vstack([functools.reduce(np.multiply, each), self.targets[start:].T]).T
 
 
-def _amplitudes(task: Task, terms: Terms) -> Float[np.ndarray, "terms targets"]:
-    from scipy.linalg import solve_triangular  # Slow to import.
+def _regress(centred: np.ndarray, features: int) -> tuple[np.ndarray, np.ndarray]:
+    """The Cholesky factor R of the ridge regression, and R times its coefficients."""
+    from scipy.linalg import cholesky, solve_triangular  # Slow to import.
 
-    rows, n = np.asarray(_rows(task, terms), float), len(terms)
+    gram = (centred.T @ centred)[:features]
+    # The second part outweighs rounding where outliers make a high degree huge.
+    gram[np.diag_indices(features)] += RIDGE + 1e-12 * gram.diagonal()
+    root = cholesky(gram[:, :features])
+    return root, solve_triangular(root, gram[:, features:], trans=1)
+
+
+def _amplitudes(training: _Training, terms: Terms) -> Float[np.ndarray, "terms targets"]:
+    from scipy.linalg import solve_triangular
+
+    rows, n = training.rows(terms), len(terms)
     if not np.ptp(rows[:, n:], axis=0).all():
         raise ValueError("task weights are undefined: a target is constant on the training split")
     rows, spread = rows - rows.mean(axis=0), rows.std(axis=0)
@@ -104,11 +141,13 @@ def _amplitudes(task: Task, terms: Terms) -> Float[np.ndarray, "terms targets"]:
     return amplitudes / np.sqrt(np.where(np.abs(whole - 1) < 6 / len(rows) ** 0.5, whole, 1))
 
 
-def _held_out_errors(task: Task, terms: Terms, order: np.ndarray) -> Float[np.ndarray, " terms"]:
+def _held_out_errors(
+    training: _Training, terms: Terms, order: np.ndarray
+) -> Float[np.ndarray, " terms"]:
     """The NMSE on the last fifth of the rows, with the first 1, 2, 3, ... terms in `order`."""
     from scipy.linalg import solve_triangular
 
-    rows, n = np.asarray(_rows(task, terms), float), len(terms)
+    rows, n = training.rows(terms), len(terms)
     rows, split = np.hstack([rows[:, order], rows[:, n:]]), 4 * len(rows) // 5
     fitted, held_out = np.split(rows - rows[:split].mean(axis=0), [split])
     root, shares = _regress(fitted, n)
@@ -128,7 +167,12 @@ def choose_lags(task: Task) -> dict[int, int]:
     that come within 3 % of its best error, and one that gains less than 3 % is left out. Two such
     degrees in a row end the search; one does not, since symmetric tasks skip every other degree.
     """
-    channels, budget = task.inputs.size // len(task.inputs), min(task.train // 8, 600)
+    return _choose_lags(_Training.of(task))
+
+
+def _choose_lags(training: _Training) -> dict[int, int]:
+    steps, channels = training.inputs[training.washout :].shape
+    budget = min(steps // 8, 600)  # Terms of each degree: few enough to fit, and to fit quickly.
     chosen: dict[int, int] = {}
     error = 1.0
     for degree in range(1, 8):
@@ -138,45 +182,43 @@ def choose_lags(task: Task) -> dict[int, int]:
         terms = Terms(as_lags(chosen | {degree: room[-1]}), channels)
         needs = np.where(terms.degrees == degree, terms.variables.max(axis=1) // channels + 1, 0)
         ends = [(needs <= n).sum() - 1 for n in room]
-        scores = _held_out_errors(task, terms, np.argsort(needs, kind="stable"))[ends]
+        scores = _held_out_errors(training, terms, np.argsort(needs, kind="stable"))[ends]
         if scores.min() < 0.97 * error:
             best = int(np.argmax(scores <= 1.03 * scores.min() + 1e-7))
             chosen[degree], error = room[best], float(scores[best])
     return chosen or {1: 1}
 
 
-_known: dict[tuple, TaskWeights] = {}
-
-
 def task_weights(task: Task, lags: Mapping[int, int] | None = None) -> TaskWeights:
-    """Fit Legendre products of the task's inputs to its targets, with a ridge of 0.1.
+    """Fit products of polynomials of the task's inputs to its targets, with a ridge of 0.1.
+
+    The polynomials are Legendre's if the input has about the mean and the spread of uniform input
+    on [−1, 1], and otherwise those that are orthonormal over the input itself.
 
     Args:
-        lags: The cut-offs. By default the task's own, or else those that `choose_lags` finds.
+        lags: The cut-offs, with at most 20,000 terms. By default the task's own, or else those
+            that `choose_lags` finds.
     """
-    check_task(task)
-    if is_traced(task):
-        raise NeedsValuesError(
-            "task weights need a concrete task: compute them outside jit and vmap"
-        )
-    name = (id(task), None if lags is None else as_lags(lags))
-    if name not in _known:
-        with jax.core.eval_context():
-            _known[name] = _task_weights(task, lags or task.lags or choose_lags(task))
-        weakref.finalize(task, _known.pop, name, None)
-    return _known[name]
+    training = _Training.of(task)
+    lags = task.lags if lags is None else lags
+    terms, *found = _fitted(training, None if lags is None else as_lags(lags))
+    amplitudes, strongest, moments = (as_floats("weights", x) for x in (*found, training.moments))
+    return TaskWeights(amplitudes, strongest, terms, task.train, moments)
 
 
-def _task_weights(task: Task, lags: Mapping[int, int]) -> TaskWeights:
-    terms = Terms(as_lags(lags), task.inputs.size // len(task.inputs))
-    terms.refuse_above(MOST_TERMS)
-    rows = task.rows("train").stop - max(task.washout, terms.reach)
+@functools.lru_cache(maxsize=16)
+def _fitted(training: _Training, lags: Lags | None) -> tuple[Terms, np.ndarray, float]:
+    """The terms, their amplitudes and the input's strongest autocorrelation.
+
+    A fit takes far longer than a prediction, and a loop over reservoirs asks for the same one.
+    """
+    terms = Terms(lags or as_lags(_choose_lags(training)), training.inputs.shape[1])
+    terms.require_regressable()
+    rows = len(training.inputs) - max(training.washout, terms.reach)
     if rows <= len(terms):
         raise ValueError(
-            f"lags={dict(lags)} make {len(terms):,} terms, more than the task's {max(rows, 0):,} "
-            "training steps can determine: give it more steps, or pass smaller lags"
+            f"lags={dict(terms.lags)} make {len(terms):,} terms, more than the task's "
+            f"{max(rows, 0):,} training steps can determine: give it more steps or smaller lags"
         )
-    amplitudes = jnp.asarray(_amplitudes(task, terms))
-    inputs = np.asarray(task.inputs)[: task.rows("train").stop]
-    found = autocorrelation(inputs, max(terms.reach, 1) + 1)[1:].ravel()
-    return TaskWeights(amplitudes, jnp.asarray(found[np.abs(found).argmax()]), terms, task.train)
+    found = autocorrelation(training.inputs, max(terms.reach, 1) + 1)[1:].ravel()
+    return terms, _amplitudes(training, terms), found[np.abs(found).argmax()]

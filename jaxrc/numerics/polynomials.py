@@ -1,12 +1,13 @@
 """Families of polynomials in one variable, held as their three-term recurrence."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxrc.numerics.terms import Table
+from jaxrc.numerics.terms import PolynomialTable
+
+Series = Float[Any, "time channels"]
 
 
 class Basis(NamedTuple):
@@ -16,41 +17,37 @@ class Basis(NamedTuple):
     centre: Float[Array, "degree channels"]
     previous: Float[Array, "degree channels"]
 
-    def table(self, inputs: Float[Array, "time channels"]) -> Table:
-        """Each polynomial of each channel at each time."""
-        values = [jnp.zeros_like(inputs), jnp.ones_like(inputs)]
+    def table(self, inputs: Series) -> PolynomialTable:
+        """Each polynomial of each channel at each time, by NumPy for NumPy's arrays."""
+        xp = inputs.__array_namespace__()
+        values = [xp.zeros_like(inputs), xp.ones_like(inputs)]
         for gain, centre, previous in zip(*self, strict=True):
             values.append(gain * ((inputs - centre) * values[-1] - previous * values[-2]))
-        return jnp.concatenate([values[1][:, :1], *values[2:]], axis=1).T
+        return xp.concatenate([values[1][:, :1], *values[2:]], axis=1).T
 
 
-def legendre(
-    degree: int, channels: int, low: Array | float = -1.0, high: Array | float = 1.0
-) -> Basis:
-    """Legendre polynomials on [low, high], with P(high) = 1."""
-    d = np.arange(degree)[:, None] * np.ones(channels)
-    half = (high - low) / 2
-    return Basis(
-        jnp.asarray((2 * d + 1) / (d + 1) / half),
-        jnp.asarray(0 * d + low + half),
-        jnp.asarray(d / (2 * d + 1) * half),
-    )
+def legendre(degree: int, channels: int) -> Basis:
+    """Legendre polynomials on [−1, 1], with P(1) = 1."""
+    d: Any = np.arange(degree)[:, None] * np.ones(channels)
+    return Basis((2 * d + 1) / (d + 1), 0 * d, d / (2 * d + 1))
 
 
 def monomials(degree: int, channels: int) -> Basis:
     """u, u², u³ and so on."""
-    ones = jnp.ones((degree, channels))
+    ones: Any = np.ones((degree, channels))
     return Basis(ones, 0 * ones, 0 * ones)
 
 
-def orthonormal(degree: int, inputs: Float[Array, "time channels"]) -> Basis:
+def orthonormal(degree: int, inputs: Series) -> Basis:
     """The polynomials that are orthonormal over these very samples (Stieltjes's procedure).
 
     An input with k distinct values has none of degree k or more; those are zero.
     """
-    floor = 30 * jnp.finfo(inputs.dtype).eps * jnp.abs(inputs).max(axis=0)
-    floor = jnp.maximum(floor, 1e-3 * inputs.std(axis=0))
-    older, current, norm = jnp.zeros_like(inputs), jnp.ones_like(inputs), jnp.zeros_like(floor)
+    xp = inputs.__array_namespace__()
+    # What is left of a polynomial below this is rounding, or a few stray samples.
+    floor = 30 * xp.finfo(inputs.dtype).eps * xp.abs(inputs).max(axis=0)
+    floor = xp.maximum(floor, 1e-3 * inputs.std(axis=0))
+    older, current, norm = xp.zeros_like(inputs), xp.ones_like(inputs), xp.zeros_like(floor)
     steps = []
     for _ in range(degree):
         centre = (inputs * current**2).mean(axis=0)
@@ -58,7 +55,7 @@ def orthonormal(degree: int, inputs: Float[Array, "time channels"]) -> Basis:
         previous, raised = norm, (inputs - centre) * current - norm * older
         square = (raised**2).mean(axis=0)
         alive = square > floor**2
-        norm = jnp.sqrt(jnp.where(alive, square, 1))
+        norm = xp.sqrt(xp.where(alive, square, 1))
         steps.append((alive / norm, centre, previous))
         older, current, norm = current, raised * steps[-1][0], alive * norm
-    return Basis(*map(jnp.stack, zip(*steps, strict=True)))
+    return Basis(*map(xp.stack, zip(*steps, strict=True)))

@@ -22,10 +22,16 @@ from jaxrc.core.arrays import matmul
 from jaxrc.core.checks import as_count
 from jaxrc.numerics.batching import in_chunks
 
-MOST_TERMS = 2_000_000
+MOST_NUMBERS = 400_000_000
+"""The most numbers that a set of terms may need: 3 GB in float64, which a notebook still has."""
+_NUMBERS_PER_TERM = 200
+"""A generous count of what listing and measuring one term takes: factors, labels and results."""
+_HIGHEST_DEGREE = 50
+"""Each degree lengthens the compiled program, and no recording resolves polynomials this high."""
 BLOCK_ROWS = 1024
+"""Terms are formed on so many rows at a time, which keeps them in the cache."""
 Lags = tuple[tuple[int, int], ...]
-Table = Float[Array, "polynomials time"]
+PolynomialTable = Float[Array, "polynomials time"]
 """Row 0 is the constant; row 1 + (d − 1)·channels + c is the degree d polynomial of channel c."""
 
 
@@ -36,6 +42,11 @@ def as_lags(lags: Mapping[int, int]) -> Lags:
             f"lags must map each degree to a number of lags, such as {{1: 20, 2: 10}}, got {lags!r}"
         )
     pairs = [(as_count("a degree", d, 1), as_count(f"lags[{d}]", n, 1)) for d, n in lags.items()]
+    if (degree := max(pairs)[0]) > _HIGHEST_DEGREE:
+        raise ValueError(
+            f"lags maps each degree to a number of lags, and the highest degree is "
+            f"{_HIGHEST_DEGREE}, got {degree:,}"
+        )
     return tuple(sorted(pairs))
 
 
@@ -59,7 +70,11 @@ class Terms:
     channels: int = 1
 
     def __post_init__(self) -> None:
-        self.refuse_above(MOST_TERMS)
+        self.refuse_above(MOST_NUMBERS // _NUMBERS_PER_TERM)
+
+    def require_regressable(self) -> None:
+        """Raise unless a regression on these terms, with its terms × terms matrix, has room."""
+        self.refuse_above(math.isqrt(MOST_NUMBERS))
 
     def refuse_above(self, limit: int) -> None:
         """Raise if there are more than `limit` terms."""
@@ -136,7 +151,7 @@ class Terms:
 
 def factors(variables: np.ndarray, channels: int) -> tuple[np.ndarray, np.ndarray]:
     """For each term, the table row and the lag of each factor. Spare factors are constant."""
-    repeats = (variables[:, :, None] == variables[:, None, :]).sum(axis=2)
+    repeats = sum(variables == column[:, None] for column in variables.T)
     leads = (variables >= 0) & (np.diff(variables, axis=1, prepend=-1) != 0)
     lags, channel = np.divmod(variables, channels)
     rows = 1 + (repeats - 1) * channels + channel
@@ -168,13 +183,15 @@ def products(
     return functools.reduce(jnp.multiply, each)
 
 
-def design_matrix(terms: Terms, table: Table) -> Float[Array, "time-reach terms"]:
+def design_matrix(terms: Terms, table: PolynomialTable) -> Float[Array, "time-reach terms"]:
     """Every term at each time whose whole past is in the table."""
     chosen = factors(terms.variables, terms.channels)
     return products(table, chosen, terms.reach, table.shape[1] - terms.reach).T
 
 
-def in_blocks(table: Table, chosen: tuple, start: int) -> tuple[Callable[[Array], Array], Array]:
+def in_blocks(
+    table: PolynomialTable, chosen: tuple, start: int
+) -> tuple[Callable[[Array], Array], Array]:
     """A function that gives the terms on one block of rows, and the blocks' first rows."""
     count, size = in_chunks(jnp.zeros(table.shape[1] - start), BLOCK_ROWS).shape
     table = jnp.pad(table, ((0, 0), (0, count)))
@@ -182,7 +199,7 @@ def in_blocks(table: Table, chosen: tuple, start: int) -> tuple[Callable[[Array]
 
 
 def expand(
-    table: Table, chosen: tuple, start: int, coefficients: Float[Array, "terms outputs"]
+    table: PolynomialTable, chosen: tuple, start: int, coefficients: Float[Array, "terms outputs"]
 ) -> Float[Array, "time-start outputs"]:
     """The sum of the terms with these `factors` times their coefficients, from row `start`."""
     terms_at, starts = in_blocks(table, chosen, start)
