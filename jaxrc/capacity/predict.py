@@ -113,8 +113,8 @@ def _at_best_ridge(capacity: Capacity, targets: Array, train: int) -> Scalar:
     transform, steps, scale = capacity.transform, capacity.steps, capacity.scale
     assert scale is not None
     least = np.log10(least_ridge(transform.dtype))
-    candidates = jnp.asarray(10 ** np.arange(least, 3, 0.5), transform.dtype)
-    _, inverses, directions = svd(lax.stop_gradient(transform * jnp.sqrt(scale)))
+    candidates = jnp.asarray(10 ** np.arange(least, 1.1, 0.5), transform.dtype)
+    _, inverses, directions = svd(lax.stop_gradient(transform * jnp.sqrt(scale)[:, None]))
     # A ridge leaves each of the states' principal directions this share of its fit.
     kept = (jnp.arange(len(inverses)) < capacity.rank) / (1 + candidates[:, None] * inverses**2)
     gain, shares = kept * (2 - kept), (matmul(targets, directions.T) ** 2).sum(axis=0)

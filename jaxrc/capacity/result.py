@@ -36,13 +36,13 @@ class Capacity(eqx.Module):
         raw: The capacity of each term as measured, too high by about rank / steps. Differentiable.
         threshold: For each term, the raw value that chance could reach.
         rank: The number of independent states, which bounds the total.
-        ridge: The ridge of the regressions.
+        ridge: The ridge of the regressions. For "auto" it is one number for each node.
         steps: The number of rows that were used.
         unbiased: The capacity of each term, less what the nodes fit by chance.
         errors: The standard error of each of `values`; for a zero, of the estimate behind it.
-        degree_errors: The standard error of each sum in `by_degree`.
+        degree_errors: `errors_by_degree` as an array.
         total_error: The standard error of `total`.
-        scale: The mean squared singular value of the centred states.
+        scale: Each node's penalty at a relative ridge of 1.
         input_moments: The mean and the standard deviation of each channel of the input.
 
     The last six are None in a file that was saved without them.
@@ -51,7 +51,7 @@ class Capacity(eqx.Module):
     raw: Float[Array, " terms"]
     threshold: Float[Array, " terms"]
     rank: Int[Array, ""]
-    ridge: Scalar
+    ridge: Float[Array, " *nodes"]
     projections: Float[Array, "terms nodes"] | None
     transform: Float[Array, "nodes nodes"]
     layout: Terms = eqx.field(static=True)
@@ -60,7 +60,7 @@ class Capacity(eqx.Module):
     errors: Float[Array, " terms"] | None = None
     degree_errors: Float[Array, " degrees"] | None = None
     total_error: Scalar | None = None
-    scale: Scalar | None = None
+    scale: Float[Array, " nodes"] | None = None
     input_moments: Float[Array, "2 channels"] | None = None
 
     @property
@@ -93,6 +93,14 @@ class Capacity(eqx.Module):
         values, degrees = self.values, self.layout.degrees
         sums = matmul(values, jnp.asarray(degrees[:, None] == list(self.lags), values.dtype))
         return dict(zip(self.lags, jnp.moveaxis(sums, -1, 0), strict=True))
+
+    @property
+    @eqx.filter_jit
+    def errors_by_degree(self) -> dict[int, Scalar] | None:
+        """The standard error of each sum in `by_degree`."""
+        if self.degree_errors is None:
+            return None
+        return dict(zip(self.lags, jnp.moveaxis(self.degree_errors, -1, 0), strict=True))
 
     @property
     def memory(self) -> Float[Array, "lags *channels"]:

@@ -84,7 +84,7 @@ class _Training:
     @classmethod
     def of(cls, task: Task) -> "_Training":
         check_task(task)
-        stop = task.rows("train").stop
+        task, stop = task.without_offsets(), task.rows("train").stop
         inputs, targets = (
             columns(as_numbers("the task of task weights", x))[:stop].copy()
             for x in (task.inputs, task.targets)

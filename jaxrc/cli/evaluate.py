@@ -8,37 +8,46 @@ from typer import Option
 
 import jaxrc as rc
 from jaxrc.capacity.estimate import probe
+from jaxrc.capacity.predict import correlation_caveat
 from jaxrc.cli import options as o
 from jaxrc.cli import output
 from jaxrc.core.progress import progress_bar
 from jaxrc.numerics.terms import lags_within
-from jaxrc.training.readout import DEFAULT_RIDGE
 
 _STEPS, _SURROGATE, _WASHOUT = 40_000, 12_000, 1000
+"""The rows of a capacity, as `measure_ipc` has them; those of a surrogate; and their washout."""
 _TERMS = {1: 50, 2: 465, 3: 364}
 """The least that is measured of each degree: 50, 30 and 12 lags of one channel."""
+_ROUNDING = "float32's rounding limits this result: set JAX_ENABLE_X64=1 for less error"
 Surrogate = Annotated[
     bool, Option("--surrogate", help="Predict by the surrogate even where capacities suffice.")
 ]
 
 
-def _by_capacity(reservoir: rc.Reservoir, task: rc.Task, ridge: float, inputs: np.ndarray) -> tuple:
+def _correlation(task: rc.Task) -> str | None:
+    """Why capacities cannot predict this task, if its input is correlated."""
+    inputs = np.asarray(task.without_offsets().inputs)[: task.rows("train").stop]
+    found = rc.autocorrelation(inputs, min(20, len(inputs)))[1:].ravel()
+    return correlation_caveat(found[np.abs(found).argmax()], len(inputs))
+
+
+def _by_capacity(reservoir: rc.Reservoir, task: rc.Task, ridge: Any, inputs: np.ndarray) -> tuple:
     """The capacity, over at least the task's terms, and the NMSE that it predicts."""
+    if caveat := _correlation(task):
+        raise ValueError(f"the task must be uncorrelated, but {caveat}")
     weights, channels = rc.task_weights(task), inputs.size // len(inputs)
     lags = {degree: max(lags_within(n, degree, channels), 1) for degree, n in _TERMS.items()}
     lags |= {degree: max(n, lags.get(degree, 0)) for degree, n in weights.lags.items()}
-    scaled = ridge * _STEPS / task.train
+    scaled = ridge if ridge == "auto" else ridge * _STEPS / task.train
     capacity = rc.ipc(rc.run(reservoir, inputs), inputs, lags, _WASHOUT, scaled, basis="legendre")
     return capacity, rc.predict_nmse(capacity, weights, ridge=ridge)
 
 
-def _by_surrogate(
-    reservoir: rc.Reservoir, task: rc.Task, ridge: float, inputs: np.ndarray
-) -> tuple:
+def _by_surrogate(reservoir: rc.Reservoir, task: rc.Task, ridge: Any, inputs: np.ndarray) -> tuple:
     """The surrogate's test NMSE and explained share, from a probe over the task's own range."""
     if reservoir.lookahead > 0:
         raise ValueError("the reservoir looks ahead, and a surrogate knows only past inputs")
-    low, high = (end(np.asarray(task.inputs), axis=0) for end in (np.min, np.max))
+    low, high = (end(np.asarray(task.without_offsets().inputs), axis=0) for end in (np.min, np.max))
     inputs = low + (high - low) * (inputs[:_SURROGATE] + 1) / 2
     surrogate = rc.identify(rc.run(reservoir, inputs), inputs, washout=_WASHOUT)
     return rc.evaluate(surrogate, task, ridge).test, surrogate.explained
@@ -62,13 +71,13 @@ def evaluate(
     load: o.Load = None,
     settings: o.Settings = None,
     seed: o.Seed = 0,
-    ridge: o.Ridge = DEFAULT_RIDGE,
+    ridge: o.Ridge = "auto",
     surrogate: Surrogate = False,
     plot: o.Plot = None,
     as_json: o.Json = False,
 ) -> None:
-    """Score a reservoir on a task, measure its capacity, and predict the score from that."""
-    output.check_figure(plot)
+    """Score a reservoir on a task, and predict the score from its capacity or its surrogate."""
+    output.check_outputs(series, load, plot=plot)
     name, problem = o.make_task(task, series, column, decimal, horizon, seed)
     system = o.make_reservoir(reservoir, load, settings, seed, name, problem)
     channels = int(np.prod(problem.inputs.shape[1:]))
@@ -79,7 +88,7 @@ def evaluate(
         bar.update()
         capacity, prediction, no_capacity = _attempt(_by_capacity, system, problem, ridge, inputs)
         bar.update()
-        caveat = no_capacity or prediction.caveat
+        caveat = no_capacity or (prediction.caveat and f"not available: {prediction.caveat}")
         if surrogate or caveat:
             from_surrogate, explained, no_surrogate = _attempt(
                 _by_surrogate, system, problem, ridge, inputs
@@ -89,8 +98,9 @@ def evaluate(
         "nmse": scores.test,
         "train_nmse": scores.train,
         "validation_nmse": scores.validation,
+        "rounding_limited": bool(scores.rounding_limited),
         **output.capacity_fields(capacity),
-        "predicted_nmse": prediction,
+        "predicted_nmse": from_surrogate if caveat else prediction,
         "prediction_caveat": caveat,
         "surrogate_nmse": from_surrogate,
         "surrogate_explained": explained,
@@ -102,19 +112,18 @@ def evaluate(
             "NMSE",
             f"{scores.test:.4g} (training {scores.train:.4g}, validation {scores.validation:.4g})",
         ),
-        *([("capacity", no_capacity)] if no_capacity else output.capacity_lines(capacity)),
+        *([("note", _ROUNDING)] if scores.rounding_limited else []),
+        *([] if no_capacity else output.capacity_lines(capacity)),
         ("predicted NMSE", ""),
-        (
-            "  by capacity",
-            no_capacity or f"{prediction:.4g}" + (f" (unreliable: {caveat})" if caveat else ""),
-        ),
+        ("  by capacity", caveat or f"{prediction:.4g}"),
     ]
     if surrogate or caveat:
         found = no_surrogate or f"{from_surrogate:.4g} (explains {explained:.4%} of the states)"
         lines.append(("  by surrogate", found))
     output.report(result, lines, as_json)
     if plot:
-        with output.figure(plot, 4) as axes:
+        with output.figure(plot, 1 if capacity is None else 4) as panels:
+            axes = np.ravel(panels)
             rows = slice(
                 problem.rows("test").start, problem.rows("test").start + min(100, problem.test)
             )

@@ -30,22 +30,31 @@ def report(result: Mapping[str, Any], lines: list[tuple[str, str]], as_json: boo
     print("\n".join(f"{label:<{width}}  {text}" for label, text in lines))
 
 
+def _with_error(value: Any, error: Any) -> str:
+    """Two decimals, or up to four where the error needs them."""
+    decimals = min(max(2, -int(np.floor(np.log10(max(1e-4, float(error)))))), 4)
+    return f"{value:.{decimals}f} ± {error:.{decimals}f}"
+
+
 def capacity_lines(capacity: Any) -> list[tuple[str, str]]:
-    """The total, and a line for each degree."""
+    """The total and a line for each degree, with their standard errors."""
+    errors, lags = capacity.errors_by_degree, capacity.lags
     return [
-        ("capacity", f"{capacity.total:.2f} (rank {capacity.rank})"),
+        ("capacity", f"{_with_error(capacity.total, capacity.total_error)} (rank {capacity.rank})"),
         *(
-            (f"  degree {degree}", f"{value:.2f} ({capacity.lags[degree]} lags)")
+            (f"  degree {degree}", f"{_with_error(value, errors[degree])} ({lags[degree]} lags)")
             for degree, value in capacity.by_degree.items()
         ),
     ]
 
 
 def capacity_fields(capacity: Any) -> dict[str, Any]:
-    """A capacity's part of a JSON result."""
+    """A capacity's part of a JSON result, which is null if there is none."""
     fields = {
         "total_capacity": "total",
+        "total_error": "total_error",
         "capacity_by_degree": "by_degree",
+        "error_by_degree": "errors_by_degree",
         "rank": "rank",
         "lags": "lags",
     }
