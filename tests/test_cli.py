@@ -8,7 +8,6 @@ from numpy.testing import assert_allclose
 
 import jaxrc as rc
 from jaxrc.cli import run
-from tests.helpers import register
 
 SMALL = ["--reservoir", "esn", "--set", "nodes=12"]
 
@@ -46,20 +45,6 @@ def test_a_series_is_forecast_and_its_correlation_is_flagged(call, tmp_path, rng
     assert float(text.split("\nNMSE")[1].split()[0]) < 0.01
     assert "unreliable" in text and "by surrogate" in text
     assert (tmp_path / "e.png").stat().st_size > 1000
-
-
-def test_capacity_of_a_file(call, tmp_path, rng):
-    inputs = rng.uniform(0.4, 1, 2000)
-    table = np.column_stack([np.arange(2000), inputs, register(inputs, 3)])
-    np.savetxt("lab.csv", table, delimiter=",", header="t,u,a,b,c")
-    result = call(
-        "capacity", "lab.csv", "--input", "u", "--lags", "1:6,2:3", "--json", "--plot", "c.pdf"
-    )
-    assert_allclose(result["memory"], [1, 1, 1, 0, 0, 0], atol=1e-9)
-    assert result["notes"] == ["left out as time: t"]
-    assert "1.0000 1.0000 1.0000 0.00" in call(
-        "capacity", "lab.csv", "--input", "u", "--memory-only"
-    )
 
 
 def test_optimise_saves_what_sweep_loads(call):

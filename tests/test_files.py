@@ -164,7 +164,7 @@ def test_a_trace_is_cut_into_virtual_nodes():
 
 def test_gaps_and_numbered_headers_are_not_passed_over_in_silence(tmp_path):
     notes = rc.read_recording(written(tmp_path, TEXTS["empty rows"]), "u").notes
-    assert notes[0].endswith("lines 6")
+    assert notes[0].endswith("lines 6, 7")
     with pytest.raises(ValueError, match="line 4"):
         rc.read_series(written(tmp_path, 'x\n1.5\n0.5\n""\n2.5\n0.1\n'))
     assert_clean(rc.read_recording(written(tmp_path, "7,8,9,12\n" + BODY), "8"))

@@ -10,6 +10,7 @@ from typer import Argument, Option
 import jaxrc as rc
 from jaxrc.cli import options as o
 from jaxrc.cli import output
+from jaxrc.io.column import listed
 from jaxrc.numerics.terms import lags_within
 
 
@@ -27,7 +28,10 @@ def _cutoffs(text: str | None, steps: int, channels: int) -> dict[int, int]:
 
 
 def capacity(
-    file: Annotated[Path, Argument(help="CSV, TSV, spaced text, NPY, NPZ, MAT or HDF5.")],
+    file: Annotated[
+        Path,
+        Argument(help="Text, Excel, NumPy, MAT, HDF5 or NetCDF; or a folder or quoted pattern."),
+    ],
     input: Annotated[str | None, Option(help="The input's column: a name, number or path.")] = None,
     states: Annotated[
         str | None, Option(help="The states' columns, such as '*_V*'. [default: the rest]")
@@ -51,12 +55,23 @@ def capacity(
     as_json: o.Json = False,
 ) -> None:
     """Measure the capacity of a recorded reservoir."""
-    output.check_figure(plot)
+    from jaxrc.io.formats import files  # Its libraries are slow to import.
+
+    output.check_outputs(*files(file), *(files(input_file) if input_file else ()), plot=plot)
     data = rc.read_recording(file, input, states, input_file=input_file, decimal=decimal)
     steps, nodes = data.states.shape
     cutoffs = _cutoffs(lags, steps, int(np.prod(data.inputs.shape[1:])))
-    result = {"steps": steps, "nodes": nodes, "states": data.names, "notes": data.notes}
-    lines = [("states", f"{nodes} columns of {steps} steps, {data.names[0]} to {data.names[-1]}")]
+    result = {
+        "steps": steps,
+        "nodes": nodes,
+        "input": data.input_names,
+        "states": data.names,
+        "notes": data.notes,
+    }
+    lines = [
+        ("input", listed(list(data.input_names)) + (f" in {input_file}" if input_file else "")),
+        ("states", f"{nodes} columns of {steps} steps: {listed(list(data.names))}"),
+    ]
     lines += [("note", note) for note in data.notes]
     if data.states.size > 10**7:
         print(f"measuring {steps:,} steps...", file=sys.stderr)

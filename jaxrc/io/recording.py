@@ -5,18 +5,18 @@ import fnmatch
 import logging
 import os
 import re
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
 from jaxtyping import Float
 
 from jaxrc.core.checks import unknown
+from jaxrc.io.column import Column, listed
 
 _UNIT = re.compile(r"\s*[\[(][^\])]*[\])]$")
-_TIME = re.compile(
-    r"(.*/)?(t|times?|timestamp|zeit|index|step|sample|elapsed)([ _]([mun]?s|sec|stamp|time))?",
-    re.I,
-)
+_TIME = re.compile(r"(?i)(t|.*time.*|zeit|date|index|step|sample|elapsed)([ _]([mun]?s|sec))?")
+_CALENDAR = ("year", "month", "day", "hour", "minute")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,165 +25,165 @@ class Recording:
 
     Attributes:
         names: The file's name for each column of `states`.
-        notes: What was left out or turned, in words.
+        notes: What was left out or turned, and why.
+        input_names: The file's name for each channel of `inputs`.
     """
 
     states: Float[np.ndarray, "time nodes"]
     inputs: Float[np.ndarray, "time *channels"]
     names: tuple[str, ...]
     notes: tuple[str, ...]
+    input_names: tuple[str, ...] = ()
 
 
-class _File:
-    """A file's columns. A matrix `x` gives the columns `x:0`, `x:1` and so on."""
+def _cut(arrays: list[Column], notes: list[str], steps: int | None = None) -> list[Column]:
+    """A matrix `x` as `x:0`, `x:1`, ... Time is the axis of `steps` values, or else the longest."""
+    columns = []
+    for array in arrays:
+        shape, name = array.values.shape, array.name
+        if len(shape) < 2 or array.unusable:
+            columns.append(array)
+            continue
+        if axis := shape.index(steps if steps in shape else max(shape)):
+            notes.append(f"{name} has shape {shape}; axis {axis} was taken as time")
+        prefix = "" if len(arrays) == 1 and name == "data" else f"{name}:"
+        for k, values in enumerate(np.moveaxis(array.values, axis, -1).reshape(-1, shape[axis])):
+            columns.append(Column(array.path, f"{prefix}{k}", values, (name, *array.aliases)))
+    return columns
 
-    def __init__(self, path: str | os.PathLike, decimal: str | None) -> None:
-        # pandas, h5py and scipy.io are slow to import, and only files need them.
-        from jaxrc.io.arrays import SUFFIXES, read_arrays
-        from jaxrc.io.text import read_table
 
-        self.path = Path(path)
-        if not self.path.is_file():
-            raise FileNotFoundError(f"there is no file {self.path}")
-        if decimal not in (None, ".", ","):
-            raise unknown("decimal mark", decimal, ("'.'", "','"))
-        self.notes: list[str] = []
-        self.lines: np.ndarray | None = None
-        self.columns: dict[str, np.ndarray | str] = {}
-        self.arrays: dict[str, np.ndarray] = {}
-        if self.path.suffix.lower() in (".xls", ".xlsx", ".ods"):
-            raise ValueError(f"{self.path} is a spreadsheet: save it as CSV")
-        if self.path.suffix.lower() in SUFFIXES:
-            self.arrays = read_arrays(self.path)
-        else:
-            self.columns, self.lines = read_table(self.path, decimal)
-            if (gaps := self.lines[:-1][np.diff(self.lines) > 1] + 1).size:
-                self.notes.append(
-                    f"skipped as empty or comments: lines {_listed(gaps.astype(str).tolist())}"
-                )
-            if len(self.columns) > len(self.lines):
-                self._turn_table()
+def _read(path: str | os.PathLike, decimal: str | None, notes: list[str]) -> list[Column]:
+    from jaxrc.io.formats import read  # Its libraries are slow to import.
 
-    def _turn_table(self) -> None:
-        if not all(name.isdigit() and not isinstance(v, str) for name, v in self.columns.items()):
-            raise ValueError(
-                f"{self.path} has more columns ({len(self.columns)}) than rows, so it looks "
-                "transposed or cut short: each row must be one step"
-            )
-        self.arrays, self.columns, self.lines = (
-            {"data": np.array(list(self.columns.values())).T},
-            {},
-            None,
-        )
+    if decimal not in (None, ".", ","):
+        raise unknown("decimal mark", decimal, ("'.'", "','"))
+    columns = read(Path(path), decimal, notes)
+    if all(column.unusable for column in columns):
+        found = listed([f"{column.name!r} is {column.unusable}" for column in columns])
+        raise ValueError(f"{path} holds no series of numbers{found and ': '}{found}")
+    return columns
 
-    def unpack(self, steps: int | None = None) -> "_File":
-        """Cut the arrays into columns. Time is the axis of `steps` values, or else the longest."""
-        for name, array in self.arrays.items():
-            array = array.squeeze()
-            axis = array.shape.index(steps if steps in array.shape else max(array.shape))
-            matrix = np.moveaxis(array, axis, 0).reshape(array.shape[axis], -1)
-            if axis:
-                self.notes.append(f"{name} has shape {array.shape}; axis {axis} was taken as time")
-            prefix = "" if len(self.arrays) == 1 and name == "data" else f"{name}:"
-            names = [name] if array.ndim == 1 else [f"{prefix}{k}" for k in range(matrix.shape[1])]
-            self.columns |= dict(zip(names, matrix.T, strict=True))
-        if not self.columns:
-            raise ValueError(f"{self.path} holds no series of numbers")
-        return self
 
-    def match(self, patterns: str) -> list[str]:
-        """The columns that a list of names, numbers or wildcards picks, in the file's order."""
-        names = list(self.columns)
-        found: set[str] = set()
-        for pattern in [patterns] if patterns in names else map(str.strip, patterns.split(",")):
-            if pattern.startswith("!") and pattern not in names:
-                found = (found or set(names)) - set(self.match(pattern[1:]))
-                continue
-            wild = pattern.lstrip("/").replace("[", "[[]")  # Brackets hold units, not sets.
-            forms = (
-                lambda n: n,
-                lambda n: n.rsplit(":", 1)[0],
-                lambda n: _UNIT.sub("", n),
-                lambda n: n.replace("/", "."),
-                lambda n: n.rsplit(":", 1)[0].replace("/", "."),
-                lambda n: n.rsplit(":", 1)[0].split("/")[-1],
-                str.lower,
-            )
-            matches = ([n for n in names if fnmatch.fnmatchcase(form(n), wild)] for form in forms)
-            picked = next(filter(None, matches), None)
-            if picked is None and pattern.isdigit() and int(pattern) < len(names):
-                picked = [names[int(pattern)]]
-            if picked is None:
-                known = list(dict.fromkeys(n.rsplit(":", 1)[0] for n in names))[:40]
-                raise unknown(f"column of {self.path}:", pattern, known)
-            found.update(picked)
-        return [name for name in names if name in found]
+def _match(columns: list[Column], pattern: str) -> list[Column]:
+    """The columns that one pattern picks: by name, else by another header cell, else by place."""
+    # Brackets hold units, not sets.
+    wild = re.compile(fnmatch.translate(pattern.lstrip("/").replace("[", "[[]")))
+    forms = (
+        lambda name: name,
+        lambda name: _UNIT.sub("", name),
+        lambda name: name.replace("/", "."),
+        lambda name: name.split("/")[-1],
+        lambda name: (
+            pattern
+            if pattern.lower() in (name.lower(), _UNIT.sub("", name).lower())
+            else name.lower()
+        ),
+    )
+    for form in forms:
+        for names in (lambda c: [c.name]), (lambda c: c.aliases):
+            if picked := [c for c in columns if any(wild.match(form(n)) for n in names(c))]:
+                return picked
+    if pattern.isdecimal() and int(pattern) < len(columns):
+        return [columns[int(pattern)]]
+    known = list(dict.fromkeys(column.name.rsplit(":", 1)[0] for column in columns))[:40]
+    raise unknown(f"column of {columns[0].path}:", pattern, known)
 
-    def is_time(self, name: str) -> bool:
-        """Whether a column only counts time: it never falls, and rises steadily or says so."""
-        values = self.columns[name]
-        named = _TIME.fullmatch(_UNIT.sub("", name))
-        if isinstance(values, str):
-            return bool(named)
-        if np.iscomplexobj(values):
-            return False
-        rises = np.diff(values[np.isfinite(values)].astype(float))
-        if len(rises) < 2 or not rises.any():
-            return False
-        if named and (rises >= 0).mean() > 0.95:
-            return True
-        return bool(
-            (rises >= 0).all() and rises[: len(rises) // 2].any() and rises[len(rises) // 2 :].any()
-        )
 
-    def is_empty(self, name: str) -> bool:
-        values = self.columns[name]
-        return not isinstance(values, str) and bool(np.isnan(values).all())
+def _pick(columns: list[Column], patterns: str) -> tuple[list[Column], list[list[Column]]]:
+    """What a list of patterns picks, in the file's order, and what each plain name in it does."""
+    names = {name for column in columns for name in (column.name, *column.aliases)}
+    found: set[Column] = set()
+    named = []
+    for pattern in [patterns] if patterns in names else map(str.strip, patterns.split(",")):
+        if pattern.startswith("!") and pattern not in names:
+            found = (found or set(columns)) - set(_match(columns, pattern[1:]))
+            continue
+        found.update(picked := _match(columns, pattern))
+        if not re.search(r"[*?]", pattern):
+            # The name of a whole matrix or file does not mean its clock.
+            named.append([c for c in picked if len(picked) == 1 or _clock(c) < 2] or picked)
+    return [column for column in columns if column in found], named
 
-    def without(self, names: list[str]) -> list[str]:
-        """`names` less the time columns and those that were never recorded, with a note."""
-        for reason, test in (("empty", self.is_empty), ("time", self.is_time)):
-            if dropped := [name for name in names if test(name)]:
-                self.notes.append(f"left out as {reason}: {_listed(dropped)}")
-                names = [name for name in names if name not in dropped]
-        return names
 
-    def matrix(self, names: list[str]) -> np.ndarray:
-        """The columns side by side, all finite."""
-        found: list[np.ndarray] = []
-        for name in names:
-            values = self.columns[name]
-            if isinstance(values, str):
-                raise ValueError(values)
-            if np.iscomplexobj(values):
-                raise ValueError(f"{self.path}: {name!r} is complex; save its parts as columns")
-            if (bad := np.flatnonzero(~np.isfinite(values))).size:
-                place = f"row {bad[0]}" if self.lines is None else f"line {self.lines[bad[0]]}"
+def _clock(column: Column) -> int:
+    """How surely a column counts time: 1 if it never falls, 2 by even steps, 3 by its name."""
+    names = [_UNIT.sub("", name.split("/")[-1]) for name in (column.name, *column.aliases)]
+    if column.unusable == "time" or names[0].lower() in _CALENDAR:
+        return 3
+    # Most columns are seen to fall within their first steps.
+    if column.unusable or (np.diff(column.values[:100].real.astype(float)) < 0).sum() > 20:
+        return 0
+    rises = np.diff(column.values[column.recorded].real.astype(float))
+    if rises.any() and any(map(_TIME.fullmatch, names)) and (rises >= 0).mean() > 0.95:
+        return 3
+    if (rises < 0).any() or not all(half.any() for half in np.array_split(rises, 2)):
+        return 0
+    return 2 if np.ptp(rises) < 1e-3 * rises.max() else 1
+
+
+def _unusable(column: Column) -> str:
+    """Why a column is no series. With under a tenth filled, it lists settings beside the table."""
+    if column.unusable or (column.fault and not column.recorded.any()):
+        return column.unusable
+    return "empty" if 10 * np.count_nonzero(column.recorded) < len(column.values) else ""
+
+
+def _copies(column: Column, drive: Column) -> bool:
+    """Whether a column is the drive again, in any unit."""
+    for rows in slice(100), slice(None):  # Most columns differ at once.
+        pair = np.array([column.values[rows], drive.values[rows]]).real.astype(float)
+        with np.errstate(all="ignore"):
+            if abs(np.corrcoef(pair)[0, 1]) < 1 - 1e-10:
+                return False
+    return bool(np.isfinite(pair).all() and np.ptp(pair, axis=1).all())
+
+
+def _without(reasons: dict[Column, str], notes: list[str]) -> list[Column]:
+    """The columns that have no reason to be left out. The others get a note."""
+    for reason in filter(None, dict.fromkeys(reasons.values())):
+        names = [column.name for column in reasons if reasons[column] == reason]
+        runs = [[*run] for _, run in groupby(names, lambda name: re.sub(r":\d+$", ":", name))]
+        names = [run[0] if len(run) == 1 else f"{len(run)} columns from {run[0]}" for run in runs]
+        notes.append(f"left out as {reason}: {', '.join(names)}")
+    return [column for column, reason in reasons.items() if not reason]
+
+
+def _series(columns: list[Column], patterns: str | int | None, notes: list[str]) -> list[Column]:
+    """The columns that are named, or else the only one that is not time."""
+    path = columns[0].path
+    if patterns is not None:
+        picked, named = _pick(columns, str(patterns))
+        if not re.search(r"[*?]", str(patterns)) and named:
+            picked = [c for c in picked if any(c in group for group in named)]
+        for first, *others in named:
+            if others and all(np.array_equal(first.values, other.values) for other in others):
+                picked = [c for c in picked if c not in others]  # Each node's file has the drive.
+            elif len({re.sub(r"(^|[:/])\d+$", "", c.name) for c in (first, *others)}) > 1:
+                names = listed([column.name for column in (first, *others)])
                 raise ValueError(
-                    f"{self.path}, {place}: column {name!r} is missing or not finite "
-                    f"({values[bad[0]]}, {bad.size} in all). Dropping rows would break the lags, "
-                    "so fill the gap, cut the file there, or leave the column out"
+                    f"{path}: {patterns!r} could be any of {names}; name one, or use *"
                 )
-            if found and len(values) != len(found[0]):
-                raise ValueError(f"{self.path}: {names[0]!r} and {name!r} differ in length")
-            found.append(values.astype(float))
-        return np.stack(found, axis=1)
-
-    def series(self, column: str | int | None) -> tuple[list[str], np.ndarray]:
-        """The names and values of some columns; by default, of the only one that is not time."""
-        names = list(self.columns) if column is None else self.match(str(column))
-        if column is None and len(names) > 1:
-            names = self.without(names) or names
-            if len(names) > 1:
-                raise ValueError(
-                    f"{self.path} has several columns, so name one of {_listed(names)}"
-                )
-        values = self.matrix(names)
-        return names, values[:, 0] if len(names) == 1 else values
+        return picked
+    reasons = {column: _unusable(column) for column in columns}
+    clocks = {column: _clock(column) for column in columns if not reasons[column]}
+    # Beside a sure clock, a column that merely rises is a series.
+    dated = "time" in reasons.values() or max(clocks.values(), default=0) > 1
+    least = max(min(clocks.values(), default=0), dated)
+    found = _without(reasons | {c: "time" for c in clocks if clocks[c] > least}, notes) or columns
+    if len(found) == 2 and least == 2 and not found[0].aliases:
+        return _without({found[0]: "time", found[1]: ""}, notes)  # An index, then a ramp.
+    if len(found) > 1:
+        names = listed([column.name for column in found])
+        raise ValueError(f"{path} has several columns, so name one of {names}")
+    return found
 
 
-def _listed(names: list[str]) -> str:
-    return ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
+def _stacked(columns: list[Column]) -> Float[np.ndarray, "time columns"]:
+    values = [column.checked() for column in columns]
+    if len({len(one) for one in values}) != 1:
+        lengths = listed([f"{column.name!r} has {len(column.values)}" for column in columns])
+        raise ValueError(f"the columns differ in length: {lengths or 'none is picked'}")
+    return np.array(values, float).T
 
 
 def read_series(
@@ -192,12 +192,15 @@ def read_series(
     """A series from a file. `column` is needed if there are several besides time.
 
     See `read_recording` for the formats and for how columns are named. Its notes are logged.
+
+    Returns:
+        Shape (time,) for one column, and (time, channels) for several.
     """
-    file = _File(path, decimal).unpack()
-    values = file.series(column)[1]
-    for note in file.notes:
-        logging.getLogger("jaxrc").warning("%s: %s", file.path, note)
-    return values
+    notes: list[str] = []
+    values = _stacked(_series(_cut(_read(path, decimal, notes), notes), column, notes))
+    for note in notes:
+        logging.getLogger("jaxrc").warning("%s: %s", path, note)
+    return values[:, 0] if values.shape[1] == 1 else values
 
 
 def read_recording(
@@ -208,42 +211,65 @@ def read_recording(
     input_file: str | os.PathLike | None = None,
     decimal: str | None = None,
 ) -> Recording:
-    """Read states and their input from CSV, TSV, spaced text, NPY, NPZ, MAT or HDF5.
+    """Read states and their input from text, Excel, NPY, NPZ, MAT, HDF5 or NetCDF files.
 
-    Columns are picked by name (with or without a unit), by number from 0, by the path of an
-    array, or by wildcards; commas join several, and ! leaves some out.
-    Time columns and empty ones are never states.
+    Columns are picked by any of their header cells (with or without a unit), by their place
+    from 0, by the path of an array, or by wildcards; commas join several, and ! leaves some out.
 
     Args:
+        path: A file, or a folder or pattern whose files are one recording.
         input: The input's column. It may be left out if `input_file` has only one.
-        states: The states' columns. By default, all others that are as long as the input.
+        states: The states' columns; by default, all that are as long as the input. Time, text,
+            empty columns and copies of the input are left out unless they are named.
         input_file: The file that holds the input, if it is another.
         decimal: "." or ",", for text in which the decimal mark is ambiguous.
+
+    Returns:
+        States of shape (time, nodes), inputs of shape (time,) or (time, channels), the names of
+        both, and notes on all that was left out.
     """
-    file = _File(path, decimal)
-    if input_file is None and input is None:
+    notes: list[str] = []
+    arrays = _read(path, decimal, notes)
+    if input_file is not None:
+        own: list[str] = []
+        drives = _series(_cut(_read(input_file, decimal, own), own), input, own)
+    elif input is not None:
+        drives, own = _series(_cut(arrays, []), input, []), []
+    else:
         raise ValueError("name the input's column, or give the input's file")
-    source = (file if input_file is None else _File(input_file, decimal)).unpack()
-    driven, inputs = source.series(input)
-    if source is not file:
-        file.unpack(len(inputs))
-    names = list(file.columns) if states is None else file.match(states)
-    length = {
-        name: len(v) if not isinstance(v := file.columns[name], str) else len(inputs)
-        for name in names
-    }
-    unequal = [name for name in names if length[name] != len(inputs)]
-    if unequal and (states is not None or len(unequal) == len(names)):
-        raise ValueError(
-            f"the input has {len(inputs)} steps, but {unequal[0]!r} in {file.path} has "
-            f"{length[unequal[0]]}"
-        )
-    if unequal:
-        file.notes.append(f"left out as of another length: {_listed(unequal)}")
-    names = file.without(
-        [n for n in names if n not in unequal and not (source is file and n in driven)]
+    inputs = _stacked(drives)
+    columns = _cut(arrays, notes, len(inputs))
+    notes += [f"{input_file}: {note}" for note in own]
+    picked, named = (columns, []) if states is None else _pick(columns, states)
+    chosen, grouped = set(picked), {column for group in named for column in group}
+    alone = {group[0] for group in named if len(group) == 1}
+    driving = {drive.name for drive in drives if Path(input_file or path) == Path(path)}
+
+    def reason(column: Column) -> str:
+        if column not in chosen:
+            return "not picked"
+        if column not in alone and (unusable := _unusable(column)):
+            return unusable
+        if not column.unusable and (steps := len(column.values)) != len(inputs):
+            # A table nearly as long as the input is a node whose file was cut short.
+            if column in grouped or (column.lines is not None and 2 * steps > len(inputs)):
+                raise ValueError(
+                    f"the input has {len(inputs)} steps, but {column.name!r} in {column.path} "
+                    f"has {steps}"
+                )
+            return f"not {len(inputs)} steps long"
+        if column in grouped:
+            return ""
+        copies = any(_copies(column, drive) for drive in drives)
+        return "time" if _clock(column) else "a copy of the input" if copies else ""
+
+    kept = _without({c: reason(c) for c in columns if c in alone or c.name not in driving}, notes)
+    if not kept:
+        raise ValueError(f"no columns of {path} are left for the states ({'; '.join(notes)})")
+    return Recording(
+        _stacked(kept),
+        inputs[:, 0] if len(drives) == 1 else inputs,
+        tuple(column.name for column in kept),
+        tuple(notes),
+        tuple(drive.name for drive in drives),
     )
-    if not names:
-        raise ValueError(f"no columns of {file.path} are left for the states")
-    notes = file.notes + (source.notes if source is not file else [])
-    return Recording(file.matrix(names), inputs, tuple(names), tuple(notes))

@@ -1,141 +1,150 @@
-"""Tables in delimited text, as instruments and spreadsheets write them."""
+"""Tables in delimited text and in workbooks, as instruments and spreadsheets write them."""
 
+import io
+import re
+import warnings
+from collections import Counter
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from charset_normalizer import from_path
 
-from jaxrc.io import layout
+from jaxrc.io.cells import ADVICE, convert, decimal_mark
+from jaxrc.io.column import Column, NoDataError, listed
+from jaxrc.io.layout import Layout
+from jaxrc.io.lines import Lines, is_blank
 
-Columns = dict[str, np.ndarray | str]
-"""Each column's numbers, or the message that says why it has none."""
-Table = tuple[Columns, np.ndarray]
-_END = 200
-"""How many lines at each end of a file are expected to hold its titles, header and footer."""
-_ADVICE = "say which mark is the decimal one with decimal=',' or '.' (--decimal)"
-
-
-def _has_content(line: str) -> bool:
-    """A lone "" is how one column's missing value is written; a row of delimiters is empty."""
-    return line.strip() == '""' or bool(line.strip().strip(' \t,;|"\x1a'))
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
+"""A table has too few words to choose among code pages: its µ would turn Japanese or Cyrillic."""
 
 
-def _decimal(table: pd.DataFrame, path: Path) -> str | None:
-    """The decimal mark, if any number holds a comma."""
-    cells = table.stack()
-    commas = cells[cells.str.contains(",", regex=False)]
-    commas = commas[commas.str.fullmatch(layout.NUMBER.pattern, case=False)]
-    if commas.empty:
-        return None
-    if commas.str.contains(r",\d{3}[.,]").any():
-        return "."
-    if not commas.str.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}").all():
-        return ","
-    raise ValueError(
-        f"{path}, line {commas.index[0][0]}: the comma in {commas.iloc[0]!r} could mark decimals "
-        f"or thousands; {_ADVICE}"
+def read_text(path: Path, decimal: str | None, notes: list[str]) -> list[Column]:
+    """The columns of a text file."""
+    text = from_path(path, cp_isolation=_ENCODINGS, threshold=1).best()
+    return read_table(str(text or ""), path, decimal, notes)
+
+
+def _parse(body: bytes, **options: Any) -> pd.DataFrame:
+    """Parsing in chunks is faster, but would leave a column half numbers and half text."""
+    options |= {"skipinitialspace": True, "skip_blank_lines": False}
+    try:
+        with warnings.catch_warnings(action="error", category=pd.errors.DtypeWarning):
+            return pd.read_csv(io.BytesIO(body), **options)
+    except pd.errors.DtypeWarning:
+        return pd.read_csv(io.BytesIO(body), low_memory=False, **options)
+
+
+def _find(lines: Lines, path: Path, decimal: str | None) -> Layout:
+    """The table's layout, unless it is in doubt."""
+    block = Layout(lines, "\t;|, ")
+    if block.first >= block.stop:
+        raise NoDataError(f"{path} holds no rows of numbers")
+    if block.delimiter == "," and (decimal == "," or not (decimal or block.header())):
+        body = lines.between(block.first, block.stop)
+        if len(block.sample[0]) == 2 and not re.search(rb"[^-+\d,\neE]|,-", body):
+            named = block.first and re.fullmatch(r"\w+( ?[\[(].*)?", lines[block.first - 1])
+            if not (decimal or named or re.search(rb",0\d", body)):  # 05 is no whole number.
+                raise ValueError(
+                    f"{path}: lines such as {lines[block.first]!r} could hold one number with a "
+                    f"decimal comma or two whole numbers; {ADVICE}"
+                )
+            block = Layout(lines, " ")
+    if not block.header() and "other" in block.found(block.first):
+        raise ValueError(
+            f"{path}, line {lines.numbers[block.first]}: {lines[block.first]!r:.80} is neither a "
+            "header nor a whole row of numbers; mend it, or begin it with '# '"
+        )
+    return block
+
+
+def _runs_backwards(dates: pd.Series) -> bool:
+    """Whether the newest row comes first, with the day read before the month or after it."""
+    some = dates.iloc[:: len(dates) // 20 + 1]
+    times = (
+        pd.to_datetime(some, format="mixed", dayfirst=day, utc=True, errors="coerce")
+        for day in (False, True)
     )
+    return any(one.is_monotonic_decreasing and one.nunique() > 5 for one in times)
 
 
-def _refuse_torn_numbers(table: pd.DataFrame, path: Path) -> None:
-    """Two unnamed columns of digits may be one column with decimal commas."""
-    if (
-        table.shape[1] == 2
-        and (table[0] + "," + table[1]).str.fullmatch(r"[-+]?\d+,\d+([eE]\S+)?").all()
-    ):
-        raise ValueError(
-            f"{path}: lines such as {','.join(table.iloc[0])!r} could hold one number with a "
-            f"decimal comma or two whole numbers; {_ADVICE}"
+def read_table(text: str, path: Path, decimal: str | None, notes: list[str]) -> list[Column]:
+    """Every column of the table in `text`. The lines that it leaves out are added to `notes`."""
+    lines = Lines(text)
+    block = _find(lines, path, decimal)
+    first, stop, header, numbers = block.first, block.stop, block.header(), lines.numbers
+    width = max(map(len, [block.sample[0], *list(header.values())[:1]]))
+    usual = decimal or decimal_mark([cell for row in block.sample for cell in row])
+
+    def refuse_uneven(rows: np.ndarray | range) -> None:
+        for n in rows:
+            if (cells := block.cells(n)) and (len(cells) < block.width or any(cells[width:])):
+                raise ValueError(
+                    f"{path}, line {numbers[n]}: {len(cells)} values where other rows have "
+                    f"{len(block.sample[0])}"
+                )
+
+    try:
+        table = _parse(
+            lines.between(first, stop),
+            sep=r"\s+" if block.delimiter == " " else block.delimiter,
+            names=range(max(width, len(block.cells(first))) + 1),  # The last catches long rows.
+            decimal=usual or ".",
         )
+        table.index = numbers[first:stop]
+    except ValueError as error:
+        refuse_uneven(range(first, stop))
+        raise ValueError(f"{path}, in the rows from line {numbers[first]}: {error}") from error
+    suspect = table[block.width - 1].isna().to_numpy() | table.iloc[
+        :, width:
+    ].notna().to_numpy().any(1)
+    refuse_uneven(suspects := first + np.flatnonzero(suspect))
+    unfilled = [*range(max(header, default=first) + 1, first), *suspects]
+    if blank := [numbers[n] for n in unfilled if is_blank(lines[n])]:
+        notes.append(f"skipped as empty or comments: lines {listed(blank)}")
+        table = table.drop(blank, errors="ignore")
+    if block.numbered or len(header) > 1:
+        notes.append(f"taken as the header: lines {listed(list(numbers[sorted(header)]))}")
+    for place, rows in ("above", range(first)), ("below", range(stop, len(lines))):
+        if unread := [numbers[n] for n in rows if n not in header and block.cells(n)]:
+            notes.append(f"skipped {place} the table: lines {listed(unread)}")
+
+    if any(_runs_backwards(table[k]) for k, name in block.kinds.items() if name == "date"):
+        notes.append("the dates run backwards, so the rows were reversed")
+        table = table[::-1]
+
+    columns, line_numbers = [], table.index.to_numpy()
+    titles = [[*row, *[""] * width][:width] for row in header.values()]
+    counts = [Counter(row) for row in titles]
+    for k in range(width):
+        cells, nothing = table[k], np.broadcast_to(np.nan, len(table))
+        # A setting that several columns share, such as "Probe,1,1", must not hide their places.
+        names = [
+            row[k]
+            for row, count in zip(titles, counts, strict=True)
+            if row[k] and not (row[k].isdecimal() and count[row[k]] > 1)
+        ]
+        name = names[0] if names else f"unnamed {k}" if header else str(k)
+        name += f" ({k})" if header and counts[0][name] > 1 else ""
+        column = Column(path, name, nothing, tuple(names), line_numbers)
+        if cells.dtype.kind in "iuf":
+            column.values = cells.to_numpy(float)
+        else:
+            convert(column, cells, decimal, usual)
+        if names or k < block.width or cells.notna().any():  # Else a delimiter ends each line.
+            columns.append(column)
+    return columns if len(columns) <= len(table) else _wide(columns)
 
 
-def _numbers(cells: pd.Series, decimal: str | None) -> np.ndarray | int:
-    """A column's values, or the line of the first cell that is no number."""
-    if decimal == ",":
-        cells = cells.str.replace(r"\.(?=\d{3}[.,])", "", regex=True)
-        # A point that is left might mark decimals or thousands.
-        cells = cells.str.replace(".", "?").str.replace(",", ".")
-    elif decimal == ".":
-        cells = cells.str.replace(r"(?<=\d),(?=\d{3}(\D|$))", "", regex=True)
-    try:
-        return cells.to_numpy().astype(float)
-    except ValueError:
-        cells = cells.str.replace("−", "-").mask(cells.str.lower().isin(layout.MISSING), "nan")
-        faulty = pd.to_numeric(cells, errors="coerce").isna() & (cells != "nan")
-        return int(faulty.idxmax()) if faulty.any() else cells.to_numpy().astype(float)
-
-
-def _spliced(
-    lines: dict[int, str], delimiter: str, decimal: str | None, path: Path
-) -> Table | None:
-    """A long file whose middle is plain numbers, which NumPy reads ten times faster."""
-    numbers, texts = list(lines), list(lines.values())
-    ends = {n: lines[n] for n in numbers[: 2 * _END] + numbers[-2 * _END :]}
-    if decimal == "," or (delimiter != "," and any("," in line for line in ends.values())):
-        return None
-    try:
-        middle = np.loadtxt(
-            texts[_END:-_END], comments=None, delimiter=delimiter.strip(" ") or None, ndmin=2
+def _wide(columns: list[Column]) -> list[Column]:
+    """A table with more columns than rows. Unless words name them, it may be transposed."""
+    path, numbered = columns[0].path, [column.name.isdecimal() for column in columns]
+    if not any(numbered) and len(columns[0].values) > 1:
+        return columns
+    if not all(numbered) or any(column.unusable for column in columns):
+        raise (ValueError if len(columns[0].values) > 1 else NoDataError)(
+            f"{path} has more columns ({len(columns)}) than rows, so it looks transposed or cut "
+            "short: each row must be one step"
         )
-        columns, read = _parsed(ends, delimiter, decimal, path)
-    except ValueError:
-        return None
-    if len(columns) != middle.shape[1]:
-        return None
-    cut = np.searchsorted(read, numbers[2 * _END])
-    for (name, values), inner in zip(columns.items(), middle[_END:-_END].T, strict=True):
-        columns[name] = values if isinstance(values, str) else np.insert(values, cut, inner)
-    return columns, np.insert(read, cut, numbers[2 * _END : -2 * _END])
-
-
-def read_table(path: Path, decimal: str | None = None) -> Table:
-    """The columns by name, or by number without a header, and each row's line number.
-
-    Columns of dates or of text alone are left out.
-    """
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise ValueError(
-            f"{path} is not UTF-8 text (byte {error.start}): save it as UTF-8"
-        ) from None
-    lines = {n: line for n, line in enumerate(text.split("\n"), 1) if _has_content(line)}
-    delimiter = layout.find_delimiter(list(lines.values()), decimal)
-    table = _spliced(lines, delimiter, decimal, path) if len(lines) > 4 * _END else None
-    return table or _parsed(lines, delimiter, decimal, path)
-
-
-def _parsed(lines: dict[int, str], delimiter: str, decimal: str | None, path: Path) -> Table:
-    rows, numbers = [layout.split(x, delimiter) for x in lines.values()], np.array(list(lines))
-    body, width = layout.find_body(rows)
-    if not body:
-        raise ValueError(f"{path} holds no rows of numbers")
-    for n in body:
-        if len(rows[n]) < width or any(rows[n][width:]):
-            raise ValueError(
-                f"{path}, line {numbers[n]}: {len(rows[n])} values where other rows have {width}"
-            )
-
-    table = pd.DataFrame([rows[n][:width] for n in body], numbers[body], dtype=object)
-    names = layout.find_names(rows[: body[0]], width, delimiter)
-    if table[width - 1].eq("").all():  # Each line ends with a delimiter.
-        table = table.drop(columns=width - 1)
-        names = names or layout.find_names(rows[: body[0]], width - 1, delimiter)
-    if decimal is None and delimiter == "," and names is None:
-        _refuse_torn_numbers(table, path)
-    text = "".join(lines.values())
-    if decimal is None and "," in text and (delimiter != "," or '"' in text):
-        decimal = _decimal(table, path)
-
-    columns: Columns = {}
-    for k, cells in table.items():
-        name = str(k) if names is None else names[k] or f"unnamed {k}"
-        name += f" ({k})" if name in columns else ""
-        values = _numbers(cells, decimal)
-        if not isinstance(values, int):
-            columns[name] = values
-        elif any(layout.NUMBER.fullmatch(c) and not layout.CLOCK.fullmatch(c) for c in cells):
-            columns[name] = (
-                f"{path}, line {values}: {cells[values]!r} in column {name!r} is not a number"
-            )
-    return columns, numbers[body]
+    return [Column(path, "data", np.array([c.checked() for c in columns]).T.squeeze())]
