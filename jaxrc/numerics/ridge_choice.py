@@ -81,7 +81,8 @@ def estimated_errors(
     inverse = solve_triangular(root, jnp.eye(n, dtype=root.dtype))
     scaled = jnp.sqrt(middle * unit)[:, None] * inverse
     shrunk, vectors = eigh(matmul(scaled.T, scaled))
-    shrunk, pull = jnp.clip(shrunk, middle / (n + middle), 1), matmul(vectors.T, projected)
+    shrunk = jnp.clip(shrunk, middle / ((training.squares[:n] / unit).sum() + middle), 1)
+    pull = matmul(vectors.T, projected)
     spreads = training.squares[n:] / training.rows
     importance = jnp.where(spreads > 0, 1 / spreads, 0) / len(spreads)
 
