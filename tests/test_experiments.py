@@ -11,7 +11,9 @@ CLAIMS = {
     "hulser_autocorrelation": lambda r: abs(r["NARMA10"]["lag 1"]) < 0.1,
     "hulser_capacity": lambda r: 1 < r["total capacity"]["delay 425"] <= 10,
     "hulser_delay": lambda r: r["NARMA10"]["S12"] > 0.8,
-    "hulser_distributions": lambda r: r["binary"]["r"] > 0,
+    "hulser_distributions": lambda r: (
+        r["binary"]["r"] > 0.95 and -0.2 < r["binary"]["mean offset"] < 0
+    ),
     "hulser_negative": lambda r: -2.8 < r["at a correlation of -0.9"]["predicted"] < -2.3,
     "hulser_plane": lambda r: r["NARMA10"]["S12"] > 0.8,
     "nathe_cases": lambda r: (
@@ -21,7 +23,10 @@ CLAIMS = {
         r["Lorenz, continuous"]["least"] < r["Lorenz, continuous"]["at ε = 0"]
     ),
     "nathe_modes": lambda r: r["spread of a mode"]["λ = -100"] < r["spread of a mode"]["λ = -0.01"],
-    "nathe_weights": lambda r: r["linear"]["least r between sizes"] > 0,
+    "nathe_weights": lambda r: (
+        r["linear"]["least r between trajectories"] > 0.9
+        and r["linear"]["least r between sizes"] > 0.3
+    ),
     "surrogate": lambda r: r["NARMA10, 40 dB"]["its worst relative error"] < 0.25,
 }
 

@@ -14,9 +14,6 @@ from jaxrc.core.printing import Printed
 from jaxrc.numerics.least_squares import Factor, as_ridge, least_ridge, solve
 from jaxrc.numerics.ridge_choice import best_ridge, estimated_errors, ridge_units
 
-DEFAULT_RIDGE = 1e-6
-"""Hülser et al.'s ζ. It penalises the sum of squared errors, not their mean."""
-
 
 class Ridge(NamedTuple):
     """One ridge, the candidates for it, or None for "auto"."""
