@@ -90,7 +90,7 @@ def test_hdf5_links(tmp_path):
 def test_a_file_for_each_node(tmp_path):
     for name, values in ("drive", DRIVE), ("node9", NODES[:, 0]), ("node10", NODES[:, 1]):
         np.savetxt(tmp_path / f"{name}.txt", np.column_stack([TIME, values]))
-    (tmp_path / "README").write_text("Cooled to 4 K.\n")
+    (tmp_path / "README").write_text("Steps:\n1 Cool to 4 K\n2 Wait 5 or 6 s\n3\n4 Go on 2 s\n")
     (tmp_path / "photo.png").write_bytes(np.random.default_rng(0).bytes(5000))
     assert_clean(data := rc.read_recording(tmp_path, "drive"))
     assert data.notes[0].startswith("README: left out")

@@ -231,12 +231,13 @@ def test_the_command_says_what_it_took(tmp_path, monkeypatch, capsys):
     assert run(["capacity", "run", *options, "--json", "--plot", "c.pdf"]) == 0
     result = json.loads(capsys.readouterr().out)
     assert_allclose(result["memory"], [0, 1, 1, 0, 0, 0], atol=1e-9)
+    assert len(result["memory_errors"]) == 6 and 0 < max(result["memory_errors"]) < 0.01
     assert (result["input"], result["states"]) == (["1.csv/u"], ["1.csv/v", "2.csv/v"])
     assert run(["capacity", "run/*.csv", *options, "--memory-only"]) == 0
     text = capsys.readouterr().out
     for part in "1.csv/u", "1.csv/v, 2.csv/v", "a copy of the input: 2.csv/u", "1.0000 1.0000 0.00":
         assert part in text
-    (tmp_path / "run/1.csv").rename("run/1.svg")
+    (tmp_path / "run/1.svg").touch()
     assert run(["capacity", "run/1*", *options, "--plot", "run/1.svg"]) == 1
     assert "would overwrite" in capsys.readouterr().err
 

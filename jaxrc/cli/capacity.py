@@ -92,11 +92,16 @@ def capacity(
         curve = measured.memory if 1 in cutoffs else measured.values[:0]
         result |= output.capacity_fields(measured)
         lines += output.capacity_lines(measured)
-    first = " ".join(f"{value:.4f}" for value in np.asarray(curve)[:10].ravel())
-    output.report(result | {"memory": curve}, [*lines, ("memory from lag 0", first)], as_json)
+    errors = measured.memory_errors if measured is not None and 1 in cutoffs else None
+    for label, values in ("memory from lag 0", curve), ("  standard error", errors):
+        if values is not None:
+            lines.append((label, " ".join(f"{x:.4f}" for x in np.asarray(values)[:10].ravel())))
+    output.report(result | {"memory": curve, "memory_errors": errors}, lines, as_json)
     if plot:
         with output.figure(plot, 1 if measured is None else 2 + (2 in cutoffs)) as axes:
-            rc.plot.memory(curve, ax=np.ravel(axes)[0])
+            rc.plot.memory(
+                curve if measured is None or errors is None else measured, ax=np.ravel(axes)[0]
+            )
             if measured is not None:
                 rc.plot.capacity(measured, ax=axes[1])
                 if 2 in cutoffs:

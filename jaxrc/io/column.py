@@ -23,6 +23,10 @@ class Column:
     unusable: str = ""  # What it is, if not a series of numbers: "text", for one.
     fault: str = ""  # Its first cell that is no number, as a message.
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.name, *self.aliases
+
     @functools.cached_property
     def recorded(self) -> np.ndarray:
         """Where there is a reading: instruments write 9.9e37 for none, and NetCDF 9.97e36."""

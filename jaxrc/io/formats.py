@@ -3,7 +3,7 @@
 import glob
 import re
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from jaxrc.io.column import Column, NoDataError
 from jaxrc.io.text import read_table, read_text
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_FIGURES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".pdf", ".svg", ".eps")
 _ARRAYS = (".npy", ".npz", ".mat", ".h5", ".hdf5", ".hdf", ".nc", ".nc4", ".cdf")
 
 
@@ -85,14 +86,10 @@ def _binary(path: Path) -> list[Column]:
                 return _arrays(path, file)
     import xarray as xr
 
-    engine = "h5netcdf" if hdf5 else "scipy"
-    with (xr.open_datatree if hdf5 else xr.open_dataset)(
-        path, engine=engine, decode_times=False
-    ) as root:
+    open_file, engine = (xr.open_datatree, "h5netcdf") if hdf5 else (xr.open_dataset, "scipy")
+    with open_file(path, engine=engine, decode_times=False) as root:
         groups = root.to_dict() if hdf5 else {"": root}
-        return _arrays(
-            path, {g: {n: v.values for n, v in d.variables.items()} for g, d in groups.items()}
-        )
+        return _arrays(path, {name: dict(group.variables) for name, group in groups.items()})
 
 
 def _natural(name: str) -> str:
@@ -100,14 +97,19 @@ def _natural(name: str) -> str:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)
 
 
-def _joined(parts: Mapping[str, Any], read_part: Any, notes: list[str]) -> list[Column]:
+def _joined(
+    sizes: dict[str, int], read_part: Callable[[str, list[str]], list[Column]], notes: list[str]
+) -> list[Column]:
     """The columns of several files or sheets, as `part/column`."""
-    found = {}
-    for label, part in parts.items():
+    found, usual = {}, np.median(list(sizes.values()))
+    for label, size in sizes.items():
         own: list[str] = []
         try:
-            found[label] = read_part(part, own)
-        except NoDataError as error:
+            found[label] = read_part(label, own)
+        except ValueError as error:
+            # A part far smaller than the others is a note about them, not a damaged node.
+            if not isinstance(error, NoDataError) and 4 * size > usual:
+                raise
             own.append(f"left out, as {error}")
         notes += [f"{label}: {note}" for note in own]
     for label, columns in found.items() if len(found) > 1 else ():
@@ -118,6 +120,8 @@ def _joined(parts: Mapping[str, Any], read_part: Any, notes: list[str]) -> list[
 
 
 def _read_file(path: Path, decimal: str | None, notes: list[str]) -> list[Column]:
+    if path.suffix.lower() in _FIGURES:
+        raise NoDataError(f"{path} is a figure")
     if path.suffix.lower() not in _WORKBOOKS + _ARRAYS:
         return read_text(path, decimal, notes)
     try:
@@ -131,18 +135,18 @@ def _read_file(path: Path, decimal: str | None, notes: list[str]) -> list[Column
         n: s.replace(r"\s+", " ", regex=True).to_csv(sep="\t", header=False, index=False)
         for n, s in sheets.items()
     }
-    return _joined(texts, lambda text, own: read_table(text, path, decimal, own), notes)
+    return _joined(
+        {name: len(text) for name, text in texts.items()},
+        lambda name, own: read_table(texts[name], path, decimal, own),
+        notes,
+    )
 
 
 def files(path: Path) -> list[Path]:
     """The file itself, or those in a folder, or those that a pattern matches."""
     pattern = f"{glob.escape(str(path))}/*" if path.is_dir() else str(path).replace("[", "[[]")
-    names = (
-        [path]
-        if path.is_file()
-        else sorted(glob.glob(pattern) or glob.glob(str(path)), key=_natural)
-    )
-    if not (found := [Path(name) for name in names if Path(name).is_file()]):
+    names = [str(path)] if path.is_file() else glob.glob(pattern) or glob.glob(str(path))
+    if not (found := [Path(name) for name in sorted(names, key=_natural) if Path(name).is_file()]):
         raise FileNotFoundError(f"there is no file {'in ' * path.is_dir()}{path}")
     return found
 
@@ -154,4 +158,5 @@ def read(path: Path, decimal: str | None, notes: list[str]) -> list[Column]:
         return _read_file(path, decimal, notes)
     parts = {file.name: file for file in found}
     parts = parts if len(parts) == len(found) else {str(file): file for file in found}
-    return _joined(parts, lambda file, own: _read_file(file, decimal, own), notes)
+    sizes = {name: file.stat().st_size for name, file in parts.items()}
+    return _joined(sizes, lambda name, own: _read_file(parts[name], decimal, own), notes)
