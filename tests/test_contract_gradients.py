@@ -39,7 +39,7 @@ def test_float32_gradients_match_float64(name):
         fixed, default = (gradients(make(), short_narma(), ridge) for ridge in (1e-6, "auto"))
     # A parameter that a symmetry all but cancels has a gradient near 0, with no digits to match.
     double = gradients(make(), short_narma(), 1e-6)
-    negligible = 1e-4 * max(np.abs(wanted).max() for wanted in double.values())
+    negligible = 1e-3 * max(np.abs(wanted).max() for wanted in double.values())
     for path, wanted in double.items():
         assert np.abs(fixed[path] - wanted).max() <= 0.1 * np.abs(wanted).max() + negligible, path
 

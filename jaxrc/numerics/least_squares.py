@@ -29,7 +29,7 @@ def least_ridge(dtype: Any) -> float:
     It is relative to the mean squared singular value of the centred states. Below it, their
     rounding would decide the gradient.
     """
-    return 1e-10 if jnp.finfo(dtype).bits <= 32 else 3e-28
+    return 1e-11 if jnp.finfo(dtype).bits <= 32 else 3e-28
 
 
 class Factor(NamedTuple):

@@ -20,6 +20,8 @@ _BAND = 10.0  # Features within this factor of the typical spread share one ridg
 # times is the usual cure.
 _COST_OF_FREEDOM = 1.4
 _EVEN_ROWS = 50  # A validation split of this length counts as much as the training estimate.
+# Gradients are roughest in the lowest decade, so a ridge there must gain this much to be chosen.
+_LOWEST_DECADE_TOLL = 1.02
 _MOST_TARGETS_AT_ONCE = 16  # With more, all candidates' outputs would outgrow the features.
 
 
@@ -109,12 +111,13 @@ def estimated_errors(
 def best_ridge(
     training: Factor, validation: Factor | None, unit: Float[Array, " features"], least: float
 ) -> tuple[Scalar, Scalar]:
-    """The best multiple of `unit` from `least` up, and whether the error still falls at `least`."""
+    """The best multiple of `unit` from `least` up, and whether that is `least` itself."""
     ridges = jnp.asarray(_candidates(least), unit.dtype)
     expected, held_out, leverage = estimated_errors(training, validation, unit, ridges)
     trust = 0 if validation is None else validation.rows / (validation.rows + _EVEN_ROWS)
     # A series that has drifted since training will drift further, which `leverage` allows for.
     errors = held_out**trust * expected ** (1 - trust) * (1 + leverage)
+    errors = errors.at[:_PER_DECADE].mul(_LOWEST_DECADE_TOLL)
     # Of equal errors the greatest ridge wins. NaN states give NaN weights at any ridge.
     best = len(ridges) - 1 - jnp.argmin(jnp.where(errors >= 0, errors, jnp.inf)[::-1])
-    return ridges[best], (best == 0) & (errors[0] < 0.99 * errors[_PER_DECADE])
+    return ridges[best], best == 0
