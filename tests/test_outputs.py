@@ -25,6 +25,8 @@ def in_a_new_folder(tmp_path, monkeypatch):
     "arguments",
     [
         "optimise --series data.png --save data.png",
+        "evaluate --series data.png --plot data.png",
+        "capacity data.png --plot soft.png",
         "optimise --load data.png --save soft.png",
         "optimise --save new.png --plot ./new.png",
         "sweep leak=1 --series data.png --store hard.png",

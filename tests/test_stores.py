@@ -8,6 +8,7 @@ import sys
 import time
 from pathlib import Path
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -117,6 +118,19 @@ def test_a_sorted_and_transposed_store_resumes_on_the_right_coordinates(path, li
 
     rewrite(path, shuffled)
     assert rc.sweep(product, Toy(), points, store=path).equals(first)
+
+
+def test_a_structural_axis_of_mixed_values_with_padded_results_resumes(path):
+    class Shaped(Toy):
+        style: str | None = eqx.field(default="a", static=True)
+
+    def function(toy):
+        return jnp.full(len(str(toy.style)), toy.x)
+
+    grid = {"style": ["zé", None, "a"], "x": [1, 2]}
+    first = rc.sweep(function, Shaped(), grid, store=path)
+    assert first.notnull().sum("value_0").values.tolist() == [[2, 2], [4, 4], [1, 1]]
+    assert rc.sweep(function, Shaped(), grid, store=path).identical(first)
 
 
 def test_fields_that_only_one_release_has_do_not_matter(path):

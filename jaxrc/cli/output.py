@@ -86,16 +86,11 @@ def check_outputs(*inputs: Path | None, **outputs: Path | None) -> None:
             if _same_file(path, other):
                 raise ValueError(f"--{option} {path} would overwrite {owner}: choose another path")
         taken[path] = f"the output of --{option}"
-    check_figure(outputs.get("plot"))
-
-
-def check_figure(path: Path | None) -> None:
-    """Refuse a figure that could not be saved, before the work starts."""
-    if path is not None:
+    if plot := outputs.get("plot"):
         from matplotlib.backend_bases import FigureCanvasBase
 
-        if writable(path).suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
-            raise ValueError(f"--plot needs a file ending such as .png, .pdf or .svg, got {path}")
+        if plot.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
+            raise ValueError(f"--plot needs a file ending such as .png, .pdf or .svg, got {plot}")
 
 
 @contextlib.contextmanager

@@ -18,7 +18,7 @@ from jaxrc.core.checks import as_count
 from jaxrc.core.printing import Printed
 from jaxrc.core.random import as_key
 from jaxrc.reservoirs.base import Reservoir
-from jaxrc.search.devices import committed_device, moved, usable_devices
+from jaxrc.search.devices import committed_device, moved
 from jaxrc.search.failures import reason_for, tally
 from jaxrc.search.grid import check_size
 from jaxrc.search.loop import KEPT_FAILURES, Search, take_steps
@@ -103,7 +103,7 @@ def minimise(
     check_size(starts, "starts", MOST_STARTS)
     deadline = time.monotonic() + (np.inf if seconds is None else seconds)
     home = committed_device(space.reservoir)
-    with jax.default_device(home or usable_devices()[0]):
+    with jax.default_device(home or jax.default_device.value):
         key = as_key(jax.random.key(0) if key is None else key)
         loss, space, method, key = moved((loss, space, method, key), None)
         search, history = take_steps(loss, space, method, key, steps, starts, deadline, progress)

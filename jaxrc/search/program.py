@@ -61,6 +61,7 @@ def _lower(function: Callable, structure: Any, leaves: tuple, device: Any, x64: 
 
 
 _lower_once = functools.lru_cache(maxsize=16)(_lower)
+"""For arguments that are only data. Tracing would be most of a warm `optimise_modes`."""
 
 
 @functools.lru_cache(maxsize=16)

@@ -62,9 +62,11 @@ class Threads:
     """One worker for each core, or for each accelerator."""
 
     def __init__(self, job: Job) -> None:
-        self._job, self._devices = job, usable_devices()
-        self.count = len(self._devices)
-        if self._devices[0].platform == "cpu":
+        devices = usable_devices()
+        # Naming the only device would make JAX compile again what the caller has already used.
+        self._devices = devices if len(devices) > 1 else [jax.default_device.value]
+        self._job, self.count = job, len(devices)
+        if devices[0].platform == "cpu":
             limited = hasattr(os, "sched_getaffinity")
             self.count = len(os.sched_getaffinity(0)) if limited else os.cpu_count() or 1
 
