@@ -174,8 +174,9 @@ def _solution_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
     root, null = lax.stop_gradient(primals[1:3])
     if null is None:
         root = solve_triangular(root, jnp.eye(len(root), dtype=root.dtype))
-    changes = jax.jvp(partial(_whitened_solution, root, null), primals[3:], tangents[3:])[1]
-    return _solution(*primals), changes
+    # The values too come from this form. They differ only by rounding, but a later product with
+    # the weights would turn that difference into an error in the gradient.
+    return jax.jvp(partial(_whitened_solution, root, null), primals[3:], tangents[3:])
 
 
 def solve(

@@ -72,31 +72,32 @@ def estimated_errors(
 ) -> Estimates:
     """What to expect of the penalties ridge·`unit`, for each ridge.
 
-    With R the factor at a ridge μ midway through the range, the normal equations at any other are
-    Rᵀ(1 + (ridge/μ − 1)K)R, where K = μR⁻ᵀ·unit·R⁻¹. Rounding in K grows only by ridge/μ or its
-    inverse, so K's eigenvectors serve the whole range, at a fraction of the cost of an SVD of R.
+    With R the factor at a ridge μ midway through the range and K = R⁻ᵀXᵀXR⁻¹, the normal matrix at
+    any other is Rᵀ(K + (1 − K)·ridge/μ)R. Rounding in K grows only by ridge/μ or its inverse, so
+    K's eigenvectors serve the whole range, at a fraction of the cost of an SVD.
     """
     training, validation, unit, ridges = lax.stop_gradient((training, validation, unit, ridges))
     n, least = len(unit), least_ridge(unit.dtype)
     middle = math.sqrt(least * _GREATEST_RIDGE)
-    root, projected = regularised(training, middle * unit)
+    root, top = regularised(training, middle * unit)[0], training.triangle[1 : n + 1, 1:]
     inverse = solve_triangular(root, jnp.eye(n, dtype=root.dtype))
-    scaled = jnp.sqrt(middle * unit)[:, None] * inverse
-    shrunk, vectors = eigh(matmul(scaled.T, scaled))
-    shrunk = jnp.clip(shrunk, middle / ((training.squares[:n] / unit).sum() + middle), 1)
-    pull = matmul(vectors.T, projected)
+    white = matmul(top[:, :n], inverse)
+    kept, vectors = eigh(matmul(white.T, white))
+    # Rounding can carry an eigenvalue past these bounds, of which the upper is set by the trace.
+    shrunk = jnp.maximum(1 - kept, middle / ((training.squares[:n] / unit).sum() + middle))
+    kept, pull = jnp.maximum(kept, 0), matmul(vectors.T, matmul(white.T, top[:, n:]))
     spreads = training.squares[n:] / training.rows
     importance = jnp.where(spreads > 0, 1 / spreads, 0) / len(spreads)
 
     def errors(ridge: Scalar) -> tuple[Scalar, Scalar, Scalar]:
-        gains = 1 / (1 - shrunk + jnp.maximum(ridge, least) / middle * shrunk)
+        gains = 1 / (kept + jnp.maximum(ridge, least) / middle * shrunk)
         weights = matmul(inverse, matmul(vectors, gains[:, None] * pull))
 
         def nmse(factor: Factor, blocks: tuple) -> Scalar:
             squares = _squared_errors(factor, blocks, training.mean, weights)
             return (squares * importance).sum() / factor.rows
 
-        spare = 1 - (1 + _COST_OF_FREEDOM * ((1 - shrunk) * gains).sum()) / training.rows
+        spare = 1 - (1 + _COST_OF_FREEDOM * (kept * gains).sum()) / training.rows
         expected = nmse(training, (training.triangle,)) / spare**2
         expected = jnp.where(spare > 0, expected, jnp.inf)
         if validation is None:
