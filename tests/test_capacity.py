@@ -1,4 +1,5 @@
 import collections
+import tracemalloc
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +9,7 @@ from numpy.polynomial.legendre import Legendre
 from numpy.testing import assert_allclose
 
 import jaxrc as rc
+from jaxrc.capacity.independence import require_independent
 from jaxrc.capacity.thresholds import chi_squared
 from jaxrc.numerics.terms import Terms
 from tests.helpers import KEY, register, ridge_regression
@@ -157,6 +159,7 @@ def test_kernel_and_generalisation_rank_of_a_shift_register():
             r"states\[7, 2\] is nan",
         ),
         ((STATES, INPUTS, 5), "lags must map"),
+        ((STATES, INPUTS, {10**6: 1}), "highest degree is 50"),
     ],
 )
 def test_bad_requests_are_named(arguments, message):
@@ -169,3 +172,60 @@ def test_float32_keeps_what_rides_on_a_large_offset():
         assert_allclose(rc.ipc(1e7 + register(INPUTS, 3), INPUTS, LAGS).total, 3, atol=1e-3)
         task = rc.tasks.from_series(2e8 + INPUTS)
         assert_allclose(task.original(task.targets) - 2e8, INPUTS[1:], atol=1e-6)
+
+
+def test_float32_keeps_an_input_that_rides_on_a_large_offset():
+    inputs, states = 80e6 + 50 * INPUTS, register(INPUTS, 3)
+    with jax.enable_x64(False):
+        assert_allclose(rc.ipc(states, inputs, LAGS).total, 3, atol=1e-3)
+        assert_allclose(rc.linear_memory(1e7 + states, inputs, 4), [1, 1, 1, 0], atol=2e-3)
+        assert_allclose(rc.autocorrelation(1e9 + INPUTS, 3), rc.autocorrelation(INPUTS, 3), 1e-4)
+
+
+def test_masked_values_are_refused():
+    states, inputs = (np.ma.masked_greater(x, 0.5) for x in (STATES, INPUTS))
+    for function, lags in (rc.ipc, LAGS), (rc.identify, LAGS), (rc.linear_memory, 3):
+        for arguments in (states, INPUTS), (STATES, inputs):
+            for x64 in False, True:
+                with jax.enable_x64(x64), pytest.raises(ValueError, match="is masked"):
+                    function(*arguments, lags)
+    with pytest.raises(ValueError, match="is masked"):
+        rc.autocorrelation(inputs, 3)
+
+
+def test_probes_past_the_limit_are_refused():
+    taps = rc.NVAR({1: 12})
+    for size in {"steps": 10**10}, {"washout": 10**10}:
+        with pytest.raises(ValueError, match="limit is 10,000,000"):
+            rc.measure_ipc(taps, LAGS, key=KEY, **size)
+    for size in {"steps": 10**10}, {"streams": 10**9}:
+        with pytest.raises(ValueError, match="limit is 10,000,000"):
+            rc.kernel_rank(taps, key=KEY, **size)
+
+
+def test_checking_many_channels_takes_memory_in_step_with_them(rng):
+    inputs = rng.uniform(-1, 1, (10_000, 64))
+    tracemalloc.start()
+    require_independent(inputs, 4)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 12 * inputs.nbytes
+
+
+def test_large_jobs_and_those_without_projections_give_the_same(monkeypatch):
+    states = np.tanh(3 * STATES[:3999] + 0.3)
+    wanted = rc.ipc(states, INPUTS[:3999], LAGS)
+    monkeypatch.setattr("jaxrc.capacity.projection._LARGE", 0)
+    monkeypatch.setattr("jaxrc.capacity.estimate.MOST_PROJECTIONS", 0)
+    found = rc.ipc(states, INPUTS[:3999, None], LAGS)  # Another shape, so it is traced again.
+    assert found.projections is None
+    assert_allclose(found.raw, wanted.raw, atol=1e-6)
+    assert_allclose(found.errors, wanted.errors, rtol=0.01, atol=1e-7)
+
+
+def test_narma10_has_the_linear_capacity_that_kubota_publishes(rng):
+    inputs, series = rng.uniform(0, 0.45, 100_000), np.zeros(100_001)
+    for t in range(9, len(inputs)):
+        feedback = series[t] * (0.3 + 0.05 * series[t - 9 : t + 1].sum())
+        series[t + 1] = feedback + 1.5 * inputs[t] * inputs[t - 9] + 0.1
+    assert_allclose(rc.ipc(series[1:], inputs, {1: 50}, 200).total, 0.8593, atol=0.01)

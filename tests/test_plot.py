@@ -48,3 +48,29 @@ def test_mode_and_history_pictures(ax):
     assert rc.plot.readout_weights(model).lines[0].get_ydata()[0] == model.weights[1]
     optimum = rc.Optimum(modal, 1.0, np.array([3, np.nan, 1, 2]))
     assert rc.plot.history({"run": optimum}).lines[1].get_ydata().tolist() == [3, 3, 1, 1]
+
+
+def test_capacity_pictures_show_the_errors(ax, rng):
+    capacity = rc.ipc(PAST[:, :2] + rng.normal(size=(2000, 2)), INPUTS, {1: 3, 2: 4})
+    for drawn, errors in [
+        (rc.plot.memory(capacity), capacity.memory_errors),
+        (rc.plot.capacity(capacity), list(capacity.errors_by_degree.values())),
+    ]:
+        heights = np.ptp(np.array(drawn.collections[0].get_segments())[:, :, 1], axis=1)
+        assert_allclose(heights / 2, errors, atol=1e-12)
+
+
+def test_geometric_axes_are_logarithmic(ax):
+    axes = {"gain": np.geomspace(0.01, 1, 3), "delay": [10, 20, 30]}
+    drawn = rc.plot.heat_map(xr.DataArray(np.eye(3), axes))
+    assert (drawn.get_xscale(), drawn.get_yscale()) == ("log", "linear")
+    assert_allclose([drawn.get_xlim(), drawn.get_ylim()], [[10**-2.5, 10**0.5], [5, 35]])
+    named = rc.plot.heat_map(xr.DataArray(np.eye(3), axes | {"delay": ["a", "b", "c"]}))
+    assert [label.get_text() for label in named.get_yticklabels()] == ["a", "b", "c"]
+
+
+def test_capacity_is_found_among_a_sweeps_other_results(ax):
+    results = {"capacity_1": [1, 2], "capacity_2": [3, 4], "nmse": [9, 9]}
+    swept = xr.Dataset({name: ("delay", row) for name, row in results.items()}, {"delay": [10, 20]})
+    swept["memory"] = ("delay", "lag"), np.ones((2, 3))
+    assert rc.plot.capacity(swept, ax=ax).dataLim.y1 == 6

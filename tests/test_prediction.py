@@ -96,9 +96,11 @@ def test_the_surrogate_predicts_correlated_tasks_and_does_not_flatter_noise(nois
     hardware = rc.Detector(rc.replace(ESN, spectral_radius=0.6), noise=noise, key=jax.random.key(5))
     surrogate = rc.identify(rc.run(hardware, INPUTS), INPUTS, washout=200)
     for task in rc.tasks.mackey_glass(**SPLIT), rc.tasks.narma10(key=KEY, **SPLIT):
-        assert_allclose(
-            rc.evaluate(surrogate, task).test, rc.evaluate(hardware, task).test, rtol=0.25
-        )
+        for ridge in 1e-6, "auto":
+            found, true = (rc.evaluate(r, task, ridge).test for r in (surrogate, hardware))
+            assert found > 0.75 * true
+            # Without noise, a chosen ridge reads directions fainter than the terms that are missed.
+            assert found < 1.25 * true or (ridge == "auto" and not noise and true < 0.01)
 
 
 def test_noise_explains_nothing(rng):
@@ -112,3 +114,60 @@ def test_a_traced_prediction_logs_its_caveat(caplog):
     task = rc.Task(smooth, np.roll(smooth, 1), lags={1: 2})
     jax.jit(lambda capacity: rc.predict_nmse(capacity, task))(rc.ipc(PAST, INPUTS, {1: 2}))
     assert "unreliable: its input has an autocorrelation" in caplog.text
+
+
+def test_default_predictions_match_default_scores_in_any_units():
+    task, inputs = rc.tasks.narma10(key=KEY, **SPLIT), INPUTS
+    true, states = rc.evaluate(ESN, task).test, np.asarray(rc.run(ESN, inputs))
+    with jax.enable_x64(False):
+        task, found = rc.tasks.narma10(key=KEY, **SPLIT), []
+        for recorded in states, 1e-6 * states, 1e7 + states:
+            capacity = rc.ipc(recorded, inputs, task.lags, 200)
+            surrogate = rc.identify(recorded, inputs, {1: 20, 2: 15}, 200)
+            found.append([rc.predict_nmse(capacity, task), rc.evaluate(surrogate, task).test])
+    assert_allclose(found, [found[0]] * 3, rtol=0.01)
+    assert_allclose(found[0], true, rtol=0.15)
+
+
+@pytest.mark.parametrize("x64", [False, True])
+@pytest.mark.parametrize(("offset", "gain"), [(80e6, 50), (0.25, 0.25), (0, 1e-6)])
+def test_the_inputs_units_change_no_prediction(x64, offset, gain):
+    inputs, targets = offset + gain * INPUTS, 1e8 + PAST[:, 1] + 3**0.5 * PAST[:, 0] * PAST[:, 2]
+    with jax.enable_x64(x64):
+        task = rc.Task(inputs, targets, washout=20, test=2000, lags={1: 2, 2: 3})
+        assert_allclose(rc.task_weights(task)[0, 2], 0.5, atol=0.02)
+        capacity = rc.ipc(PAST[:, :3], inputs, {1: 8, 2: 4})
+        assert_allclose(rc.predict_nmse(capacity, task), 0.5, atol=0.02)
+        surrogate = rc.identify(PAST[:, :3], inputs, {1: 3})
+        assert_allclose(rc.evaluate(surrogate, task).test, 0.5, atol=0.03)
+
+
+def test_a_task_on_another_range_needs_a_capacity_on_that_range():
+    task = rc.Task(5 * INPUTS, PAST[:, 3], washout=20, test=2000, lags={1: 6, 2: 4})
+    narrow = rc.measure_ipc(ESN, task.lags, key=KEY, steps=3000)
+    with pytest.raises(ValueError, match=r"deviation of 2.8.*measured with.*0.577.*input_range"):
+        rc.predict_nmse(narrow, task)
+    assert np.isnan(jax.jit(lambda capacity: rc.predict_nmse(capacity, task))(narrow))
+    wide = rc.measure_ipc(ESN, task.lags, key=KEY, steps=3000, input_range=(-5, 5))
+    assert_allclose(rc.predict_nmse(wide, task), rc.evaluate(ESN, task).test, rtol=0.2)
+
+
+def test_float32_gradients_are_those_of_float64():
+    def gradients():
+        task = task_of(PAST[:, 3] * PAST[:, 1] + PAST[:, 5], lags={1: 6, 2: 4})
+
+        def results(scaling):
+            reservoir = rc.replace(ESN, input_scaling=scaling)
+            capacity = rc.measure_ipc(reservoir, task.lags, key=KEY, steps=3000, ridge=1e-6)
+            return jnp.stack([capacity.raw.sum(), rc.predict_nmse(capacity, task, ridge=1e-6)])
+
+        return np.asarray(jax.jit(jax.jacfwd(results))(0.05))
+
+    double = gradients()
+    with jax.enable_x64(False):
+        assert_allclose(gradients(), double, rtol=0.1)
+
+
+def test_weights_follow_the_data_of_a_task():
+    for lag in 1, 2, 1:
+        assert_allclose(rc.task_weights(task_of(PAST[:, lag], lags={1: 3}))[lag], 1, atol=0.01)

@@ -7,6 +7,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from jaxrc.core.arrays import columns, float_type
 from jaxrc.core.checks import NeedsValuesError, as_count, as_numbers, as_series
+from jaxrc.tasks.channels import large_offset
 
 _FEWEST_ROWS = 30
 """With fewer, chance reaches nearly any capacity, unless the nodes are very few."""
@@ -30,6 +31,13 @@ class Run(NamedTuple):
     @property
     def channels(self) -> int:
         return self.inputs.size // len(self.inputs)
+
+    @property
+    def task_offset(self) -> Any:
+        """`input_offset` for these inputs as a task would pass them: without a swamping mean."""
+        known = self.known_inputs
+        dropped = None if known is None else large_offset("inputs", known)
+        return self.input_offset - (0 if dropped is None else dropped)
 
 
 def _on_host(name: str, value: Any) -> np.ndarray | None:

@@ -128,7 +128,7 @@ def ipc(
     rule = threshold if isinstance(threshold, str) else as_floats("threshold", threshold)
     penalty = None if isinstance(ridge, int | float) and ridge == 0 else parse_ridge(ridge)
     data = as_run(states, inputs, washout, reach, centre_inputs=basis != "legendre")
-    terms, offset = Terms(cutoffs, data.channels), as_floats("inputs", data.input_offset)
+    terms, offset = Terms(cutoffs, data.channels), as_floats("inputs", data.task_offset)
     require_independent(data.known_inputs, reach)
     return _measure(data.states, data.inputs, offset, terms, data.start, penalty, rule, basis)
 

@@ -198,6 +198,10 @@ def identify(
         lags: Cut-offs as for `ipc`, with at most 20,000 terms. By default, up to 1500 terms of
             degree 1 to 5 are chosen from the data, which must then be concrete.
         washout: Rows to leave out.
+
+    Returns:
+        A reservoir in the recording's units. In float32 it leaves out an offset that would swamp
+        a node or the input.
     """
     reach = 0 if lags is None else Terms(as_lags(lags)).reach
     data = as_run(states, inputs, washout, reach)
@@ -214,7 +218,9 @@ def identify(
                 f"steps after the washout, and there are {rows:,}"
             )
     require_independent(data.known_inputs, terms.reach)
-    offsets = as_floats("states", data.state_offset), as_floats("inputs", data.input_offset)
+    # In float32 no input could reach the surrogate on an offset that swamps it.
+    offset = data.task_offset if data.inputs.dtype == np.float32 else data.input_offset
+    offsets = as_floats("states", data.state_offset), as_floats("inputs", offset)
     start = max(data.start, terms.reach)
     problem, basis, limits = _pose(data.states, data.inputs, offsets, terms.degree, start)
 

@@ -20,16 +20,21 @@ MARGIN = 0.2
 """How far an input may leave the measured range, as a share of that range."""
 
 
-def _outside(limits: Any, inputs: Any) -> Any:
-    low, high = limits
-    return abs(inputs - (low + high) / 2) > (0.5 + MARGIN) * (high - low)
+def _placed(limits: Array, centres: Array, inputs: Any) -> tuple[Array, Array]:
+    """The inputs on the measured offset, and whether each is near enough to the measured range.
+
+    A task passes its inputs without an offset that swamps them. Such inputs are unmistakable, as
+    they are hundreds of ranges from the measured ones.
+    """
+    (low, high), mean = limits, centres[0]
+    dropped = (abs(mean) > 500 * (high - low)) & (abs(inputs) < abs(mean) / 2)
+    inputs = inputs + dropped * mean
+    return inputs, abs(inputs - (low + high) / 2) <= (0.5 + MARGIN) * (high - low)
 
 
 @jax.jit
-def _suits(limits: Array, inputs: Array) -> tuple[Array, Array]:
-    """Whether inputs are within the limits, and whether the precision resolves that range."""
-    rounding = jnp.finfo(limits.dtype).eps * abs(limits).max(axis=0)
-    return ~_outside(limits, inputs), rounding < 1e-3 * (limits[1] - limits[0])
+def _inside(limits: Array, centres: Array, inputs: Any) -> Array:
+    return _placed(limits, centres, inputs)[1]
 
 
 def _text(limits: Any) -> str:
@@ -71,18 +76,13 @@ class Surrogate(Reservoir):
     def suited_to(self, inputs: KnownInputs) -> Self:
         if inputs is None:
             return self
-        low, high = inputs.min(axis=0), inputs.max(axis=0)
+        ends = np.stack([inputs.min(axis=0), inputs.max(axis=0)])
         with jax.ensure_compile_time_eval():
-            inside, resolved = _suits(self.limits, np.stack([low, high]))
-        require(
-            resolved,
-            "the measured input lies on an offset that is too large for float32: take it off the "
-            "recorded inputs and the task's, or enable jax_enable_x64",
-        )
+            inside = _inside(self.limits, self.basis.centre, ends)
         require(
             inside,
             lambda: (
-                f"the inputs run from {_text([low, high])}, but the reservoir was measured from "
+                f"the inputs run from {_text(ends)}, but the reservoir was measured from "
                 f"{_text(self.limits)}, so the answer would be extrapolation. Give the task's "
                 "inputs in the units of the measured input, or measure over a wider range"
             ),
@@ -95,10 +95,11 @@ class Surrogate(Reservoir):
 
     def advance(self, state: tuple, inputs: Inputs) -> tuple[tuple, Features]:
         past, step = state
+        inputs, inside = _placed(self.limits, self.basis.centre, inputs)
         known = jnp.concatenate([past, inputs])
         chosen = factors(np.array(self.variables), self.accepts[0])
         features = expand(self.basis.table(known), chosen, len(past), self.coefficients)
         draws = noise_at(self.key, step + jnp.arange(len(inputs), dtype=jnp.int32), self.mean.shape)
         features += self.mean + self.noise * matmul(draws, self.residual)
-        features *= jnp.where(_outside(self.limits, inputs).any(axis=1, keepdims=True), jnp.nan, 1)
+        features *= jnp.where(inside.all(axis=1, keepdims=True), 1, jnp.nan)
         return (known[len(inputs) :], step + len(inputs)), features
