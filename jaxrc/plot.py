@@ -85,7 +85,8 @@ def capacity(result: Any, *, ax: Axes | None = None) -> Axes:
     if isinstance(result, Capacity):
         ax = _axes(ax, xlabel="degree", ylabel="capacity")
         degrees, sums = list(result.lags), np.array(list(result.by_degree.values()))
-        errors = None if result.degree_errors is None else np.asarray(result.degree_errors)
+        known = result.errors_by_degree
+        errors = None if known is None else np.array(list(known.values()))
         ax.bar(degrees, sums, yerr=errors, capsize=3, color=[f"C{d - 1}" for d in degrees])
         ax.set_xticks(degrees)
         return ax

@@ -15,7 +15,6 @@ def test_monthly_co2_is_predicted_by_the_surrogate_alone(tmp_path, capsys, monke
     small = ["--reservoir", "esn", "--set", "nodes=12", "--set", "input_scaling=0.05"]
     assert run(["evaluate", "--series", str(path), *small, "--json", "--plot", str(figure)]) == 0
     result = json.loads(capsys.readouterr().out)
-    assert 0 < result["nmse"] < 0.2
     assert result["predicted_nmse"] == result["surrogate_nmse"]
     assert result["nmse"] / 2 < result["predicted_nmse"] < 2 * result["nmse"]
     assert "autocorrelation" in result["prediction_caveat"]

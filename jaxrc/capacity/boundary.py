@@ -33,11 +33,11 @@ class Run(NamedTuple):
         return self.inputs.size // len(self.inputs)
 
     @property
-    def task_offset(self) -> Any:
-        """`input_offset` for these inputs as a task would pass them: without a swamping mean."""
+    def dropped_offset(self) -> Any:
+        """The mean that a task would take off these inputs, because it swamps them."""
         known = self.known_inputs
         dropped = None if known is None else large_offset("inputs", known)
-        return self.input_offset - (0 if dropped is None else dropped)
+        return 0 if dropped is None else dropped
 
 
 def _on_host(name: str, value: Any) -> np.ndarray | None:
@@ -68,15 +68,13 @@ def _as_states(states: Any) -> tuple[Float[Array, "time nodes"], Any]:
     return columns(as_series("states", states)), offset
 
 
-def as_run(
-    states: ArrayLike, inputs: ArrayLike, washout: int, reach: int, centre_inputs: bool = True
-) -> Run:
+def as_run(states: ArrayLike, inputs: ArrayLike, washout: int, reach: int) -> Run:
     """Check a recording for terms whose longest lag is `reach`.
 
     Offsets leave on the host, in float64, so that they do not use up float32's digits.
     """
     (matrix, state_offset), known = _as_states(states), _on_host("inputs", inputs)
-    offset = _last_row(known) if centre_inputs and known is not None else 0.0
+    offset = 0.0 if known is None else _last_row(known)
     series = as_series("inputs", inputs if known is None else known - offset)
     if len(matrix) != len(series):
         flipped = matrix.shape[1] == len(series) or series.shape[-1] == len(matrix)

@@ -12,7 +12,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from jaxrc.capacity import sampling, thresholds
-from jaxrc.capacity.boundary import as_run
+from jaxrc.capacity.boundary import Run, as_run
 from jaxrc.capacity.independence import require_independent
 from jaxrc.capacity.projection import follow, project
 from jaxrc.capacity.result import MOST_PROJECTIONS, Capacity, parse_ridge
@@ -22,7 +22,7 @@ from jaxrc.core.checks import as_count, as_floats, as_numbers, unknown
 from jaxrc.core.random import as_key, uniform
 from jaxrc.numerics import polynomials
 from jaxrc.numerics.least_squares import least_ridge
-from jaxrc.numerics.terms import Terms, as_lags
+from jaxrc.numerics.terms import PolynomialTable, Terms, as_lags
 from jaxrc.reservoirs.base import Reservoir
 from jaxrc.running.run import run
 
@@ -30,23 +30,30 @@ MOST_STEPS = 10**7
 """The longest probe. The states of 100 nodes then fill 4 GB in float32."""
 
 
+def _tabulate(data: Run, terms: Terms, basis: str) -> tuple[PolynomialTable, Array]:
+    """The input's polynomials and its moments: on the host in float64, unless it is traced."""
+    inputs = columns(data.inputs) if data.known_inputs is None else data.known_inputs
+    used, xp = inputs[data.start - terms.reach :], inputs.__array_namespace__()
+    if basis == "legendre":
+        family = polynomials.legendre(terms.degree, terms.channels)
+    else:
+        family = polynomials.orthonormal(terms.degree, used)
+    moments = xp.stack([used.mean(axis=0) - data.dropped_offset, used.std(axis=0)])
+    return as_floats("the inputs' polynomials", family.table(inputs)), as_floats("inputs", moments)
+
+
 @eqx.filter_jit
 def _measure(
     states: Array,
-    inputs: Array,
-    offset: Array,
+    table: PolynomialTable,
+    moments: Array,
     terms: Terms,
     start: int,
     ridge: Scalar | str | None,
     rule: Any,
-    basis: str,
 ) -> Capacity:
-    inputs, states = columns(inputs), states[start:]
-    (rows, nodes), used = states.shape, inputs[start - terms.reach :]
-    if basis == "legendre":
-        table = polynomials.legendre(terms.degree, terms.channels).table(inputs)
-    else:
-        table = polynomials.orthonormal(terms.degree, used).table(inputs)
+    states = states[start:]
+    rows, nodes = states.shape
     white, transform, rank, scale = whiten(states)
     ridge = least_ridge(states.dtype) * scale if isinstance(ridge, str) else ridge
     shrink = None if ridge is None else shrinkage(transform, ridge)
@@ -73,8 +80,7 @@ def _measure(
         change = 1 - fits.held_out.mean(axis=1) - unbiased[strongest]
         crowded = (rows < 2 * rank) & (fixed.inverse_norm[strongest] > 0)
         unbiased = unbiased.at[strongest].add(lax.stop_gradient(change * crowded))
-    estimates, least = lax.stop_gradient((unbiased, sampling.unbiased(threshold, freedom, rows)))
-    errors = sampling.standard_errors(terms, estimates, least, fits, freedom, rows)
+    influences = sampling.stretch_sums(fits, lax.stop_gradient(unbiased), terms.reach)
     return Capacity(
         raw,
         threshold,
@@ -85,9 +91,11 @@ def _measure(
         terms,
         rows,
         unbiased,
-        *errors,
-        scale=scale,
-        input_moments=jnp.stack([offset + used.mean(axis=0), used.std(axis=0)]),
+        freedom,
+        strongest,
+        influences.astype(raw.dtype),
+        scale,
+        moments,
     )
 
 
@@ -127,10 +135,11 @@ def ipc(
         raise unknown("threshold", threshold, ("chi2", "shuffle"))
     rule = threshold if isinstance(threshold, str) else as_floats("threshold", threshold)
     penalty = None if isinstance(ridge, int | float) and ridge == 0 else parse_ridge(ridge)
-    data = as_run(states, inputs, washout, reach, centre_inputs=basis != "legendre")
-    terms, offset = Terms(cutoffs, data.channels), as_floats("inputs", data.task_offset)
+    data = as_run(states, inputs, washout, reach)
+    terms = Terms(cutoffs, data.channels)
     require_independent(data.known_inputs, reach)
-    return _measure(data.states, data.inputs, offset, terms, data.start, penalty, rule, basis)
+    table, moments = _tabulate(data, terms, basis)
+    return _measure(data.states, table, moments, terms, data.start, penalty, rule)
 
 
 def probe(
@@ -179,11 +188,10 @@ def measure_ipc(
 
 
 @eqx.filter_jit
-def _memory(states: Array, inputs: Array, terms: Terms, start: int) -> Array:
-    table = polynomials.orthonormal(1, columns(inputs)).table(columns(inputs))
+def _memory(states: Array, table: PolynomialTable, terms: Terms, start: int) -> Array:
     white, _, rank, _ = whiten(states[start:])
     curve = sampling.unbiased(project(terms, table, white).raw, rank, len(white))
-    return jnp.maximum(curve, 0).reshape(-1, *inputs.shape[1:])
+    return jnp.maximum(curve, 0).reshape(-1, terms.channels)
 
 
 def linear_memory(
@@ -197,4 +205,6 @@ def linear_memory(
     """
     lags = as_count("lags", lags, 1)
     data = as_run(states, inputs, washout, lags - 1)
-    return _memory(data.states, data.inputs, Terms(((1, lags),), data.channels), data.start)
+    terms = Terms(((1, lags),), data.channels)
+    curve = _memory(data.states, _tabulate(data, terms, "orthonormal")[0], terms, data.start)
+    return curve.reshape(lags, *data.inputs.shape[1:])

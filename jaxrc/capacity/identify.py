@@ -219,7 +219,7 @@ def identify(
             )
     require_independent(data.known_inputs, terms.reach)
     # In float32 no input could reach the surrogate on an offset that swamps it.
-    offset = data.task_offset if data.inputs.dtype == np.float32 else data.input_offset
+    offset = data.input_offset - (data.dropped_offset if data.inputs.dtype == np.float32 else 0)
     offsets = as_floats("states", data.state_offset), as_floats("inputs", offset)
     start = max(data.start, terms.reach)
     problem, basis, limits = _pose(data.states, data.inputs, offsets, terms.degree, start)

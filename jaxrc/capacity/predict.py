@@ -21,6 +21,8 @@ from jaxrc.core.printing import show
 from jaxrc.numerics.lapack import svd
 from jaxrc.numerics.least_squares import least_ridge
 
+_TOLERANCE = 0.03
+"""Of ridges this close to the best the greatest is taken, as faint directions roughen gradients."""
 _PAPERS_RIDGE = 1e-6
 """The ridge for a saved capacity that lacks the scale of its states."""
 
@@ -122,8 +124,9 @@ def _at_best_ridge(capacity: Capacity, targets: Array, train: int) -> Scalar:
         matmul(gain, shares), gain.sum(axis=1), (kept**2).sum(axis=1), steps, train
     )
 
-    # The same at the best candidate, in a form that has a derivative.
-    shrink = shrinkage(transform, candidates[jnp.argmin(errors)] * scale)
+    # The same at one candidate, in a form that has a derivative.
+    good = errors <= errors.min() + _TOLERANCE * abs(errors.min())
+    shrink = shrinkage(transform, (candidates * good).max() * scale)
     hat = matmul(shrink, shrink.T)
     fit, noise = matmul(targets, hat), (hat**2).sum()
     captured = (fit * (2 * targets - fit)).sum()
@@ -152,7 +155,9 @@ def _predict(
 
 def _range_message(capacity: Capacity, weights: TaskWeights) -> str:
     task, measured = (
-        "a mean of {} and a standard deviation of {}".format(*map(show, np.squeeze(moments)))
+        "a mean of {} and a standard deviation of {}".format(
+            *(show(row.squeeze()) for row in moments)
+        )
         for moments in map(np.asarray, (weights.input_moments, capacity.input_moments))
     )
     return (

@@ -1,13 +1,16 @@
 """The result of a capacity measurement."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from jaxrc.capacity.sampling import standard_errors
 from jaxrc.capacity.whitening import shrinkage
 from jaxrc.core.arrays import Scalar, matmul
 from jaxrc.core.checks import unknown
@@ -39,13 +42,13 @@ class Capacity(eqx.Module):
         ridge: The ridge of the regressions. For "auto" it is one number for each node.
         steps: The number of rows that were used.
         unbiased: The capacity of each term, less what the nodes fit by chance.
-        errors: The standard error of each of `values`; for a zero, of the estimate behind it.
-        degree_errors: `errors_by_degree` as an array.
-        total_error: The standard error of `total`.
+        freedom: The readout's degrees of freedom: the rank, less what a ridge takes.
+        strongest: The positions of the strongest terms.
+        influences: How their fits vary along the recording, which gives the errors.
         scale: Each node's penalty at a relative ridge of 1.
         input_moments: The mean and the standard deviation of each channel of the input.
 
-    The last six are None in a file that was saved without them.
+    The last six are None in a file that was saved without them, and then so are the errors.
     """
 
     raw: Float[Array, " terms"]
@@ -57,9 +60,9 @@ class Capacity(eqx.Module):
     layout: Terms = eqx.field(static=True)
     steps: int = eqx.field(static=True)
     unbiased: Float[Array, " terms"] | None = None
-    errors: Float[Array, " terms"] | None = None
-    degree_errors: Float[Array, " degrees"] | None = None
-    total_error: Scalar | None = None
+    freedom: Scalar | None = None
+    strongest: Int[Array, " strongest"] | None = None
+    influences: Float[Array, "strongest stretches"] | None = None
     scale: Float[Array, " nodes"] | None = None
     input_moments: Float[Array, "2 channels"] | None = None
 
@@ -94,13 +97,31 @@ class Capacity(eqx.Module):
         sums = matmul(values, jnp.asarray(degrees[:, None] == list(self.lags), values.dtype))
         return dict(zip(self.lags, jnp.moveaxis(sums, -1, 0), strict=True))
 
-    @property
     @eqx.filter_jit
+    def _errors(self) -> tuple:
+        if self.influences is None:
+            return None, None, None
+        find: Any = functools.partial(standard_errors, self.layout, self.steps)
+        for _ in self.raw.shape[:-1]:
+            find = jax.vmap(find)
+        fields = self.unbiased, self.threshold, self.freedom, self.strongest, self.influences
+        each, sums, total = find(*jax.lax.stop_gradient(fields))
+        return each, dict(zip(self.lags, jnp.moveaxis(sums, -1, 0), strict=True)), total
+
+    @property
+    def errors(self) -> Float[Array, " terms"] | None:
+        """The standard error of each of `values`; for a zero, that of the estimate behind it."""
+        return self._errors()[0]
+
+    @property
     def errors_by_degree(self) -> dict[int, Scalar] | None:
         """The standard error of each sum in `by_degree`."""
-        if self.degree_errors is None:
-            return None
-        return dict(zip(self.lags, jnp.moveaxis(self.degree_errors, -1, 0), strict=True))
+        return self._errors()[1]
+
+    @property
+    def total_error(self) -> Scalar | None:
+        """The standard error of `total`."""
+        return self._errors()[2]
 
     @property
     def memory(self) -> Float[Array, "lags *channels"]:
@@ -110,7 +131,7 @@ class Capacity(eqx.Module):
     @property
     def memory_errors(self) -> Float[Array, "lags *channels"] | None:
         """The standard errors of `memory`."""
-        return None if self.errors is None else self._curve(self.errors)
+        return None if self.influences is None else self._curve(self._errors()[0])
 
     def _curve(self, values: Array) -> Array:
         if 1 not in self.lags:
@@ -148,7 +169,7 @@ class Capacity(eqx.Module):
 
     def __repr__(self) -> str:
         degrees = ", ".join(f"{degree}: {show(value)}" for degree, value in self.by_degree.items())
-        error = "" if self.total_error is None else f" ± {show(self.total_error)}"
+        error = "" if self.influences is None else f" ± {show(self.total_error)}"
         return (
             f"Capacity(total={show(self.total)}{error}, by_degree={{{degrees}}}, "
             f"rank={show(self.rank)}, lags={self.lags}, steps={self.steps})"

@@ -49,36 +49,45 @@ def unbiased(raw: Array, freedom: Scalar, rows: int) -> Array:
     return raw - (1 - raw) * freedom / (rows - 1 - freedom)
 
 
-def _windows(influence: Array, reach: int) -> Float[Array, "strongest windows"]:
-    """Sums over overlapping windows, scaled so that their squares add up to a long-run variance."""
+def stretch_sums(fits: Fits, values: Array, reach: int) -> Float[Array, "strongest stretches"]:
+    """The influences summed over consecutive stretches, over √length. `values` are unbiased."""
+    missed = 1 - values[fits.positions, None].clip(0, 1).astype(fits.terms.dtype)
+    influence = missed * fits.terms**2 - fits.held_out
+    # A window of four stretches outlasts the lags several times, unless under twelve would fit.
     rows = influence.shape[1]
-    # A window outlasts the lags several times, unless there would be under twelve of them.
-    quarter = max(min(rows // 48, max(2 * reach, 16)), 1)
-    count = rows // quarter
-    sums = influence[:, : count * quarter].reshape(-1, count, quarter).sum(axis=2)
-    overlap = sum(np.roll(np.eye(count), k, axis=0) for k in range(4)) - 4 / count
-    return matmul(sums, jnp.asarray(overlap / np.sqrt(4 * (count - 4) * quarter), sums.dtype))
+    length = max(min(rows // 48, max(2 * reach, 16)), 1)
+    whole = influence[:, : rows - rows % length].reshape(len(influence), -1, length)
+    return whole.sum(axis=2) / length**0.5
 
 
 def standard_errors(
-    terms: Terms, values: Array, threshold: Array, fits: Fits, freedom: Scalar, rows: int
+    terms: Terms,
+    rows: int,
+    values: Array,
+    threshold: Array,
+    freedom: Scalar,
+    top: Array,
+    stretches: Array,
 ) -> tuple[Float[Array, " terms"], Float[Array, " degrees"], Scalar]:
     """The standard errors of each term, of each degree's sum and of the total.
 
     Args:
-        values: The unbiased capacities, of which those above `threshold` count.
+        values: The unbiased capacities.
+        threshold: For the raw ones.
+        top: The positions of the strongest terms.
+        stretches: Their `stretch_sums`.
     """
-    capacity, fitted_share, top = values.clip(0, 1), freedom / (rows - 1), fits.positions
+    threshold = unbiased(threshold, freedom, rows)
+    capacity, fitted_share = values.clip(0, 1), freedom / (rows - 1)
     overfit = 2 * fitted_share / (1 - fitted_share)
     variance = (1 - capacity) ** 2 * (4 * capacity + overfit) / rows
 
-    own = capacity[top, None].astype(fits.terms.dtype)
-    influence = (1 - own) * fits.terms**2 - fits.held_out
+    # Centred sums over overlapping windows, whose squares add up to the variance of a mean.
+    own, count = capacity[top, None], stretches.shape[1]
+    overlap = sum(np.roll(np.eye(count), k, axis=0) for k in range(4)) - 4 / count
+    windows = matmul(stretches, jnp.asarray(overlap / np.sqrt(4 * (count - 4) * rows), own.dtype))
     # Influences from fitted residuals misjudge the part that overfitting adds, by a known factor.
-    seen = 4 * own + 4 * (1 - own) * fitted_share
-    windows = _windows(influence, terms.reach) * jnp.sqrt(
-        (4 * own + overfit) / (seen + 1e-30) / rows
-    )
+    windows *= jnp.sqrt((4 * own + overfit) / (4 * own + 4 * (1 - own) * fitted_share + 1e-30))
     variance = variance.at[top].set((windows**2).sum(axis=1))
 
     # A value near the threshold also jumps between itself and zero. Its scatter is a `slope` times
