@@ -1,5 +1,7 @@
 """Capacities from hundreds of steps: their bias, and their errors against repeated recordings."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -76,3 +78,11 @@ def test_a_memory_curve_is_unbiased_too(rng):
     inputs = rng.uniform(-1, 1, 1000)
     curve = rc.linear_memory(four_halves(rng, inputs, 200), inputs, 8)
     assert_allclose([curve[:4].mean(), curve[4:].mean()], [0.5, 0], atol=0.04)
+
+
+def test_a_capacity_saved_without_errors_gives_the_values_that_it_gave():
+    saved = rc.load(Path(__file__).with_name("version_1.jaxrc"))
+    capacity = saved["capacity"]
+    assert_allclose(capacity.values, capacity.raw * (capacity.raw > capacity.threshold))
+    assert_allclose(rc.predict_nmse(capacity, saved["weights"]), saved["predicted"])
+    assert capacity.total_error is None and "±" not in repr(capacity)

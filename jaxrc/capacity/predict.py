@@ -58,7 +58,7 @@ def _annotated(value: Any, weights: TaskWeights) -> Prediction:
     total = prediction.weight_sum = float((amplitudes**2).mean(axis=1).sum())
     prediction.autocorrelation = float(weights.autocorrelation)
     faults = [
-        abs(total - 1) > 0.1 and f"the task's weights sum to {total:.3g} instead of 1",
+        f"the task's weights sum to {total:.3g} instead of 1" if abs(total - 1) > 0.1 else None,
         correlation_caveat(prediction.autocorrelation, weights.train),
     ]
     prediction.caveat = " and ".join(filter(None, faults)) or None

@@ -34,7 +34,7 @@ def _correlation(task: rc.Task) -> str | None:
 def _by_capacity(reservoir: rc.Reservoir, task: rc.Task, ridge: Any, inputs: np.ndarray) -> tuple:
     """The capacity, over at least the task's terms, and the NMSE that it predicts."""
     if caveat := _correlation(task):
-        raise ValueError(f"the task must be uncorrelated, but {caveat}")
+        raise ValueError(f"Eq. S13 does not hold for this task, as {caveat}")
     weights, channels = rc.task_weights(task), inputs.size // len(inputs)
     lags = {degree: max(lags_within(n, degree, channels), 1) for degree, n in _TERMS.items()}
     lags |= {degree: max(n, lags.get(degree, 0)) for degree, n in weights.lags.items()}
