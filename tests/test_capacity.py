@@ -217,7 +217,7 @@ def test_large_jobs_and_those_without_projections_give_the_same(monkeypatch):
     wanted = rc.ipc(states, INPUTS[:3999], LAGS)
     monkeypatch.setattr("jaxrc.capacity.projection._LARGE", 0)
     monkeypatch.setattr("jaxrc.capacity.estimate.MOST_PROJECTIONS", 0)
-    found = rc.ipc(states, INPUTS[:3999, None], LAGS)  # Another shape, so it is traced again.
+    found = rc.ipc(np.pad(states, ((0, 0), (0, 1))), INPUTS[:3999], LAGS)  # Traced anew.
     assert found.projections is None
     assert_allclose(found.raw, wanted.raw, atol=1e-6)
     assert_allclose(found.errors, wanted.errors, rtol=0.01, atol=1e-7)

@@ -55,7 +55,7 @@ def _measure(
     states = states[start:]
     rows, nodes = states.shape
     white, transform, rank, scale = whiten(states)
-    ridge = least_ridge(states.dtype) * scale if isinstance(ridge, str) else ridge
+    ridge = least_ridge(np.float32) * scale if isinstance(ridge, str) else ridge
     shrink = None if ridge is None else shrinkage(transform, ridge)
     freedom = rank.astype(states.dtype) if shrink is None else (shrink**2).sum()
     projected = project(terms, table, white, shrink, len(terms) * nodes <= MOST_PROJECTIONS)
@@ -117,7 +117,7 @@ def ipc(
         lags: The number of lags for each degree: {1: 50, 2: 20} measures degree 2 over lags 0 to
             19. At most 2,000,000 terms.
         washout: Rows to leave out, at least those whose past the lags would overrun.
-        ridge: The ridge of each term's regression. "auto" is the least that a readout would choose.
+        ridge: The ridge of each term's regression. "auto" is as for `measure_ipc`.
         threshold: "chi2", "shuffle" (eleven times the work), or a number.
         basis: "orthonormal" for these very inputs, or "legendre" for uniform input on [−1, 1].
 
@@ -169,8 +169,9 @@ def measure_ipc(
 
     Args:
         steps: The number of rows after the washout. With it, at most 10,000,000.
-        ridge: "auto" is the least that a readout would choose in the working precision, so the
-            result is the capacity that `evaluate` can use. A number penalises the sum over rows.
+        ridge: "auto" is the least that a float32 readout would choose, so the result is the same
+            in any units and in both precisions. A number penalises the sum over rows; with 0 the
+            result includes directions that only float64 can use.
         input_range: The lowest and the highest input.
     """
     ends = as_numbers("input_range", input_range)
