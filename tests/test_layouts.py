@@ -129,6 +129,8 @@ def test_thousands(file, cell):
         ('u,a,b\n0.1,0.2,"0.3\n"\n' + BARE + "0.1,x,0.3\n", "line 64: 'x'"),
         ("u,a,b\n" + rows("{},{n}±100,{}"), "line 2: '0±100'"),
         ("u,a,b\n" + rows("{},({}+1j),{}"), "line 2: "),
+        ("u,a,b\n" + rows("{},{}-,{}"), "line 2: "),
+        ("u,a,b\n" + rows("{},({}),{}"), "line 2: "),
         (FRAME.T.to_csv(header=False), "transposed"),
     ],
 )

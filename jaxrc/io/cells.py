@@ -16,8 +16,8 @@ _MONTH = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 _DAY = rf"\d{{1,4}}([-/.])\d\d?\3\d{{1,4}}|\d\d?[- ](?:{_MONTH})[- ]\d{{2,4}}"
 _DATE = rf"(?:{_DAY})(?:(?:T|[ _,]+\d+[-:])[-+\d:.,]*(?: ?[a-z]+)?)?|\d+:\d\d[\d:.,]*(?: ?[ap]m)?"
 _UNIT = r" ?(?:[^\W\d_]|[%°$€£])[^\d,;]{0,7}"
-_MORE = rf"\(?{_NUMBER} ?(?:±.*|\+/-.*|[-+]{_NUMBER}[ij]\)?)|[-+]?\d+[.,]\d+ ?[^\W\d_][^ ,;]*"
-"""Numbers with an error, an imaginary part or a long unit, which must not pass for labels."""
+_MORE = rf"\(?{_NUMBER} ?(?:[-)]|±.*|\+/-.*|[-+]{_NUMBER}[ij]\)?)|[-+]?\d+[.,]\d+ ?[^\W\d_][^ ,;]*"
+"""Numbers with an error, an imaginary part, a long unit or an accountant's sign: no labels."""
 _KINDS = re.compile(
     rf"(?P<missing>{_MISSING})|(?P<date>{_DATE})|(?P<number>{_NUMBER}|[-+]?inf)"
     rf"|(?P<quantity>[-+]?[$€£]{_NUMBER}|{_NUMBER}{_UNIT}|{_MORE})",

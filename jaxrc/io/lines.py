@@ -1,5 +1,6 @@
 """The lines of a long text, without the cost of a string for each."""
 
+import io
 import re
 
 import numpy as np
@@ -14,7 +15,11 @@ def is_blank(line: str) -> bool:
 
 
 def _places(data: bytes, character: str) -> np.ndarray:
-    return np.flatnonzero(np.frombuffer(data, np.uint8) == ord(character))
+    codes, size = np.frombuffer(data, np.uint8), 2**18  # Blocks that stay in the cache.
+    starts = range(0, len(codes) + 1, size)
+    return np.concatenate(
+        [n + np.flatnonzero(codes[n : n + size] == ord(character)) for n in starts]
+    )
 
 
 class Lines:
@@ -23,7 +28,8 @@ class Lines:
     def __init__(self, text: str) -> None:
         data = text.lstrip("\ufeff").encode()
         if b"\r" in data:  # Python's csv module ends lines with \r\r\n on Windows.
-            lone = re.search(rb"\r[^\r\n]", data)
+            after = np.frombuffer(data, np.uint8).take(_places(data, "\r") + 1, mode="clip")
+            lone = not np.isin(after, list(b"\r\n")).all()
             data = re.sub(rb"\r\r?\n|\r", b"\n", data) if lone else data.replace(b"\r", b"")
         breaks = ends = _places(data, "\n")
         self.numbers = np.arange(1, len(ends) + 2)
@@ -39,8 +45,11 @@ class Lines:
     def __getitem__(self, n: int) -> str:
         return self.data[self.starts[n] : self.starts[n + 1] - 1].decode()
 
-    def between(self, first: int, stop: int) -> bytes:
-        """Some rows in UTF-8, with the comments among them made empty."""
-        body = self.data[self.starts[first] : self.starts[stop] - 1]
-        commented = any(mark in body for mark in b"#%/!")
-        return re.sub(rf"\n{COMMENT}.*".encode(), b"\n", body) if commented else body
+    def stream(self, first: int) -> io.BytesIO:
+        """The rows from `first` on, with comments made empty. Without any, nothing is copied."""
+        data, start = self.data, self.starts[first]
+        if any(data.find(mark, start) >= 0 for mark in b"#%/!"):
+            data, start = re.sub(rf"\n{COMMENT}.*".encode(), b"\n", data[start:]), 0
+        stream = io.BytesIO(data)
+        stream.seek(start)
+        return stream

@@ -1,9 +1,9 @@
 """Tables in delimited text and in workbooks, as instruments and spreadsheets write them."""
 
-import io
 import re
 import warnings
 from collections import Counter
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -26,14 +26,14 @@ def read_text(path: Path, decimal: str | None, notes: list[str]) -> list[Column]
     return read_table(str(text or ""), path, decimal, notes)
 
 
-def _parse(body: bytes, **options: Any) -> pd.DataFrame:
+def _parse(lines: Lines, first: int, **options: Any) -> pd.DataFrame:
     """Parsing in chunks is faster, but would leave a column half numbers and half text."""
     options |= {"skipinitialspace": True, "skip_blank_lines": False}
     try:
         with warnings.catch_warnings(action="error", category=pd.errors.DtypeWarning):
-            return pd.read_csv(io.BytesIO(body), **options)
+            return pd.read_csv(lines.stream(first), **options)
     except pd.errors.DtypeWarning:
-        return pd.read_csv(io.BytesIO(body), low_memory=False, **options)
+        return pd.read_csv(lines.stream(first), low_memory=False, **options)
 
 
 def _find(lines: Lines, path: Path, decimal: str | None) -> Layout:
@@ -42,8 +42,9 @@ def _find(lines: Lines, path: Path, decimal: str | None) -> Layout:
     if block.first >= block.stop:
         raise NoDataError(f"{path} holds no rows of numbers")
     if block.delimiter == "," and (decimal == "," or not (decimal or block.header())):
-        body = lines.between(block.first, block.stop)
-        if len(block.sample[0]) == 2 and not re.search(rb"[^-+\d,\neE]|,-", body):
+        pairs = block.stop - block.first if len(block.sample[0]) == 2 else 0
+        body = b"".join(islice(lines.stream(block.first), pairs))
+        if pairs and not re.search(rb"[^-+\d,\neE]|,-", body):
             named = block.first and re.fullmatch(r"\w+( ?[\[(].*)?", lines[block.first - 1])
             if not (decimal or named or re.search(rb",0\d", body)):  # 05 is no whole number.
                 raise ValueError(
@@ -87,7 +88,9 @@ def read_table(text: str, path: Path, decimal: str | None, notes: list[str]) -> 
 
     try:
         table = _parse(
-            lines.between(first, stop),
+            lines,
+            first,
+            nrows=stop - first,
             sep=r"\s+" if block.delimiter == " " else block.delimiter,
             names=range(max(width, len(block.cells(first))) + 1),  # The last catches long rows.
             decimal=usual or ".",
