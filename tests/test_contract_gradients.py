@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import jaxrc as rc
+from tests.helpers import Echo
 
 MASK_KEY, TASK_KEY, _ = jax.random.split(jax.random.key(0), 3)
 LINE = {"nodes": 20, "clock": 40.0, "delay": 57.0, "key": MASK_KEY}
@@ -61,5 +62,14 @@ def test_float32_gradients_match_float64(name):
 def test_the_default_oscillator_has_the_gradient_of_finite_differences(task, parameter, wanted):
     with jax.enable_x64(False):
         problem = getattr(rc.tasks, task)(key=TASK_KEY)
-        found = gradients(rc.StuartLandau(key=MASK_KEY), problem, 1e-6)[parameter]
-    assert found == pytest.approx(wanted, rel=0.1)
+        reservoir, rows = rc.StuartLandau(key=MASK_KEY), problem.rows("validation")
+        assert gradients(reservoir, problem, 1e-6)[parameter] == pytest.approx(wanted, rel=0.1)
+
+        # The same error by way of a model, with the states run once.
+        def by_model(states):
+            recorded = rc.Task(states, problem.targets, washout=1000, train=5000)
+            outputs = rc.fit(Echo(), recorded, 1e-6).predict(states)
+            return rc.nmse(outputs[rows], problem.targets[rows])
+
+        found = jax.grad(lambda r: by_model(rc.run(r, problem.inputs)))(reservoir)
+    assert getattr(found, parameter[1:]) == pytest.approx(wanted, rel=0.1)

@@ -3,6 +3,7 @@
 from typing import Any
 
 import equinox as eqx
+import jax
 import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, PyTree
@@ -22,6 +23,20 @@ def require_causal(reservoir: Reservoir, use: str) -> None:
     """Refuse a reservoir whose features describe a step only after later inputs have come."""
     if reservoir.latency:
         raise ValueError(f"this reservoir looks ahead, so it cannot be used for {use}")
+
+
+@jax.custom_jvp
+def _weighted(features: Features, weights: Array) -> Outputs:
+    return matmul(features, weights)
+
+
+@_weighted.defjvp
+def _(primals: tuple, tangents: tuple) -> tuple[Outputs, Outputs]:
+    (features, weights), (feature_change, weight_change) = primals, tangents
+    # Summed over the rows, the features' offset would round away float32's gradient.
+    centre = features.reshape(-1, len(weights)).mean(axis=0)
+    by_weights = matmul(features - centre, weight_change) + matmul(centre, weight_change)
+    return _weighted(*primals), matmul(feature_change, weights) + by_weights
 
 
 class Model(Fitted):
@@ -68,7 +83,7 @@ class Model(Fitted):
 
     def read(self, features: Features) -> Outputs:
         """The outputs for given features."""
-        outputs = matmul(as_floats("features", features), self.weights)
+        outputs = _weighted(as_floats("features", features), self.weights)
         if isinstance(self.bias, np.ndarray):
             return shifted("outputs", outputs, self.bias, +1)
         return outputs + self.bias
