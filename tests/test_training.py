@@ -61,8 +61,9 @@ def test_first_and_second_derivatives_of_the_error():
 def test_table_s1_scores_as_known_in_both_precisions():
     def measure():
         reservoir, task = rc.StuartLandau(key=KEY), rc.tasks.narma10(key=jax.random.key(1))
-        capacity = rc.measure_ipc(reservoir, {1: 20, 2: 20}, key=jax.random.key(2))
-        return rc.evaluate(reservoir, task).test, capacity.total, rc.predict_nmse(capacity, task)
+        capacity = rc.measure_ipc(reservoir, {1: 20, 2: 20}, key=jax.random.key(2), ridge=8e-6)
+        predicted = rc.predict_nmse(capacity, task, ridge=1e-6)
+        return rc.evaluate(reservoir, task, 1e-6).test, capacity.total, predicted
 
     error, total, predicted = double = np.array(measure())
     assert 0.07 < error < 0.14
