@@ -1,23 +1,39 @@
-"""Random draws that are the same in both precisions, and keys that can sit among parameters."""
+"""Keys, and random draws that are the same in both precisions."""
 
+import math
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray, UInt32
 
 from jaxrc.core.arrays import float_type
+from jaxrc.core.integers import Integers
+
+Words = UInt32[np.ndarray, " 2"]
+"""The data of a key."""
 
 
 def as_key(key: Any) -> PRNGKeyArray:
-    """A typed key, from either kind of JAX key."""
-    if isinstance(key, jax.Array):
-        if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) and key.shape == ():
-            return key
-        if key.dtype == jnp.uint32 and key.shape == (2,):
-            return jax.random.wrap_key_data(key)
-    raise TypeError(f"key must be one JAX key, such as jax.random.key(0), got {key!r:.60}")
+    """A typed key, from either kind of JAX key or from a reservoir's own."""
+    return jax.random.wrap_key_data(_words(key), impl="threefry2x32")
+
+
+def stored_key(key: Any) -> Integers | None:
+    """A key in the form in which a reservoir keeps it."""
+    with jax.ensure_compile_time_eval():
+        return key if key is None or isinstance(key, Integers) else Integers.of(_words(key), 32)
+
+
+def _words(key: Any) -> Any:
+    words = key.values if isinstance(key, Integers) else key
+    if isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
+        words = jax.random.key_data(key)
+    if getattr(words, "dtype", None) != np.uint32 or words.shape != (2,):
+        raise TypeError(f"key must be one JAX key, such as jax.random.key(0), got {key!r:.60}")
+    return words
 
 
 @partial(jax.jit, static_argnums=1)
@@ -31,19 +47,42 @@ def normal(key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
     return jax.random.normal(key, shape, jnp.float32).astype(float_type())
 
 
-@jax.jit
-def pack_key(key: PRNGKeyArray) -> Float[Array, " 4"]:
-    """A key as four 16-bit floats: `jax.grad` refuses a module that has an integer leaf."""
-    return jnp.concatenate(jnp.divmod(jax.random.key_data(key), 2**16)).astype(float_type())
-
-
-def unpack_key(packed: Float[Array, " 4"]) -> PRNGKeyArray:
-    """The key that `pack_key` was given."""
-    high, low = jnp.round(packed).astype(jnp.uint32).reshape(2, -1)
-    return jax.random.wrap_key_data(high * 2**16 + low)
-
-
-def noise_at(packed: Float[Array, " 4"], steps: Array, shape: tuple[int, ...]) -> Array:
+def noise_at(key: Integers, steps: Array, shape: tuple[int, ...], stream: int = 1) -> Array:
     """Normal noise of `shape` for each step number, so that chunks draw what one run draws."""
-    key = jax.random.fold_in(unpack_key(packed), 1)
-    return jax.vmap(lambda step: normal(jax.random.fold_in(key, step), shape))(steps)
+    parent = jax.random.fold_in(as_key(key), stream)
+    return jax.vmap(lambda step: normal(jax.random.fold_in(parent, step), shape))(steps)
+
+
+def _threefry(key: Words, counters: UInt32[np.ndarray, " n"]) -> UInt32[np.ndarray, "2 n"]:
+    """JAX's generator, Threefry-2x32 of Salmon et al., on the host.
+
+    Compiling one draw takes a hundred times as long as building a reservoir otherwise does.
+    """
+    schedule = np.array([*key, key[0] ^ key[1] ^ 0x1BD11BDA], np.uint32)
+    left, right = np.full_like(counters, schedule[0]), counters + schedule[1]
+    for group in range(1, 6):
+        for turn in (13, 15, 26, 6) if group % 2 else (17, 29, 16, 24):
+            left += right
+            right = (right << turn | right >> (32 - turn)) ^ left
+        left += schedule[group % 3]
+        right += schedule[(group + 1) % 3]
+        right += group
+    return np.stack([left, right])
+
+
+def host_fold_in(key: Words, stream: int) -> Words:
+    """`jax.random.fold_in`, which is also that entry of `jax.random.split`."""
+    return _threefry(key, np.array([stream], np.uint32))[:, 0]
+
+
+def host_uniform(key: Words, shape: tuple[int, ...]) -> Float[np.ndarray, "..."]:
+    """The very values of `uniform` on [0, 1), in float64."""
+    left, right = _threefry(key, np.arange(math.prod(shape), dtype=np.uint32))
+    return ((left ^ right) >> 9).reshape(shape) / 2**23
+
+
+def host_normal(key: Words, shape: tuple[int, ...]) -> Float[np.ndarray, "..."]:
+    """The values of `normal`, to about 1e-6."""
+    from scipy.special import ndtri  # Slow to import.
+
+    return ndtri(host_uniform(key, shape) + 2**-25)

@@ -1,7 +1,7 @@
 """RK4 for delay equations with a cubic Hermite history, and its derivative.
 
-A state is a tuple of real components. Components may have a lane axis (the oscillators of a
-ring); lanes may be coupled through the delayed state only. The history holds, for each past step,
+A state is a tuple of real components. Components may have further axes (the oscillators of a
+ring), which may be coupled through the delayed state only. The history holds, for each past step,
 its Hermite cubic at the two points that later steps will read, so a delay between grid points
 costs nothing extra and has a gradient.
 
@@ -46,6 +46,20 @@ def constant_history(state: State, steps: int) -> History:
     """The history of a system that has been in `state` for `steps` steps."""
     line = tuple(jnp.broadcast_to(x, (steps, *jnp.shape(x))) for x in state)
     return History(line, line)
+
+
+def sampled_history(
+    path: Callable[[Array], State], steps: int, *, step: Scalar, delay: Scalar
+) -> History:
+    """The history of a system that has followed `path(times)` for `steps` steps, up to time 0."""
+    starts = jnp.arange(-steps, 0, dtype=step.dtype)
+    points = _read_points(delay / step - jnp.floor(delay / step))
+    return History(*(path((starts + point) * step) for point in points))
+
+
+def _read_points(fraction: Scalar) -> tuple[Scalar, Scalar]:
+    """Where within a step, from 0 to 1, later steps read it at their middle and at their end."""
+    return jnp.where(fraction > 0.5, 1.5, 0.5) - fraction, 1 - fraction
 
 
 def integrate(
@@ -114,7 +128,7 @@ def _record(
             *(before, after, first, last),
         )
 
-    return History(sample(jnp.where(fraction > 0.5, 1.5, 0.5) - fraction), sample(1 - fraction))
+    return History(*map(sample, _read_points(fraction)))
 
 
 def _serial(step: Callable[[PyTree, PyTree], PyTree], state: PyTree, inputs: PyTree) -> PyTree:

@@ -4,12 +4,14 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
+from jaxrc.core.arrays import namespace
+
 TAPS = 4
 
 
 def newest_sample(offsets: Array) -> Array:
     """The latest whole step that an offset reads. Rounding in 0.07 / 0.01 does not make it 8."""
-    return jnp.ceil(offsets - 1e-4)
+    return namespace(offsets).ceil(offsets - 1e-4)
 
 
 def read_shifted(

@@ -14,13 +14,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from jaxrc.core.arrays import is_traced, matmul
 from jaxrc.numerics.batching import in_chunks
 
 Weights = Float[Array, "rows links"]
-Sources = Float[Array, "*rows links"] | None
+Sources = Int[Array, "*rows links"] | None
 _Passes = tuple[Array, Array]
 """The weights and the sources, in groups of links that one kernel takes at a time."""
 _LINKS_PER_PASS = 10
@@ -34,13 +34,12 @@ def product(weights: Weights, sources: Sources) -> Callable[[Array], Array]:
         return lambda x: matmul(weights, x)
     if sources.ndim == 2:
         return functools.partial(_multiply, _passes(weights, sources))
-    opposite = -sources.round() % len(weights)
+    opposite = -sources % len(weights)
     transposed = jnp.take_along_axis(weights, _columns(weights.shape, opposite), axis=0)
     return functools.partial(_diagonals, _passes(weights, sources), _passes(transposed, opposite))
 
 
 def _passes(weights: Weights, sources: Array) -> _Passes:
-    sources = sources.round().astype(jnp.int32)
     return in_chunks(weights.T, _LINKS_PER_PASS), in_chunks(sources.T, _LINKS_PER_PASS)
 
 
@@ -92,27 +91,19 @@ def _columns(shape: tuple[int, ...], sources: Any) -> Any:
     row, link = np.indices(shape, np.int32)
     if sources is None:
         return link
-    return (sources.round().astype(np.int32) + (row if sources.ndim == 1 else 0)) % shape[0]
+    return (sources + (row if sources.ndim == 1 else 0)) % shape[0]
 
 
-def densified(weights: Weights, sources: Sources) -> Float[Array, "rows rows"]:
+def densified(weights: Any, sources: Any) -> Float[Array, "rows rows"]:
     """The full matrix."""
     rows, empty = jnp.arange(len(weights))[:, None], jnp.zeros((len(weights),) * 2, weights.dtype)
     return empty.at[rows, _columns(weights.shape, sources)].add(weights)
 
 
-def spectral_radius(weights: Any, sources: Any) -> Any:
-    """The largest size of an eigenvalue, found on the host. Not differentiable."""
-    if not is_traced(weights):
-        return _radius(weights, sources)
-    shape = jax.ShapeDtypeStruct((), weights.dtype)
-    return jax.pure_callback(_radius, shape, weights, sources, vmap_method="sequential")
-
-
-def _radius(weights: Any, sources: Any) -> np.ndarray:
+def spectral_radius(weights: np.ndarray, sources: np.ndarray | None) -> float:
+    """The largest size of an eigenvalue."""
     from scipy.sparse import csr_array, linalg
 
-    weights, sources = jax.tree.map(np.asarray, (weights, sources))
     (rows, links), spectrum = weights.shape, None
     packed = weights.astype(float).ravel(), _columns(weights.shape, sources).ravel()
     matrix = csr_array((*packed, links * np.arange(rows + 1)), (rows, rows))
@@ -123,4 +114,4 @@ def _radius(weights: Any, sources: Any) -> np.ndarray:
         with contextlib.suppress(linalg.ArpackError):
             spectrum = linalg.eigs(matrix, 8, v0=np.cos(np.arange(rows)), **options)
     spectrum = np.linalg.eigvals(matrix.toarray()) if spectrum is None else spectrum
-    return np.abs(spectrum).max().astype(weights.dtype)
+    return float(np.abs(spectrum).max())

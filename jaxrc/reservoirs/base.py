@@ -1,27 +1,28 @@
-"""The interface that every reservoir implements, and `run`."""
+"""The interface that every reservoir implements."""
 
 import abc
 import math
-from collections.abc import Callable
-from typing import Any, Self
+from typing import Any
 
+import equinox as eqx
 import jax
-import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float, PyTree
 
-from jaxrc.core.arrays import is_traced
-from jaxrc.core.parameters import Parametrised, assign, parts
-from jaxrc.numerics.batching import in_chunks
+from jaxrc.core.integers import Integers
+from jaxrc.core.parameters import bookkeeping
+from jaxrc.core.printing import Printed
+from jaxrc.core.random import stored_key
 
 Inputs = Float[Array, "time channels"]
 Features = Float[Array, "time features"]
-KnownInputs = Float[np.ndarray, "time channels"] | None
-"""Inputs on the host, or None where they are traced."""
 
 
-class Reservoir(Parametrised):
-    """A driven system with `init` and `advance`. Everything else in jaxrc builds on those two."""
+class Reservoir(Printed):
+    """A driven system: a plain Equinox module with `init` and `advance`.
+
+    Everything in jaxrc builds on those two. `accepts`, `latency`, `lookahead` and `symmetries`
+    are optional, and nothing else is ever asked of a subclass.
+    """
 
     @abc.abstractmethod
     def init(self) -> PyTree:
@@ -29,7 +30,10 @@ class Reservoir(Parametrised):
 
     @abc.abstractmethod
     def advance(self, state: PyTree, inputs: Inputs) -> tuple[PyTree, Features]:
-        """Take in a chunk of any length. Row t of the features has seen no input after t."""
+        """Take in (time, channels) inputs; return the next state and (time, features).
+
+        A run in chunks must equal one run, and row t must have seen no input after t.
+        """
 
     @property
     def accepts(self) -> tuple[int, ...] | None:
@@ -43,58 +47,63 @@ class Reservoir(Parametrised):
 
     @property
     def lookahead(self) -> Any:
-        """How many steps past their own time the features have seen; at most the latency."""
+        """How many steps past their own time the features have seen: by default, the latency."""
         return self.latency
 
-    @property
-    def piece(self) -> int | None:
-        """If compiling costs more than calling: how many inputs a plain run takes at a time."""
-        return None
-
     def symmetries(self, state: PyTree) -> list[PyTree]:
-        """Orthogonal directions in which `state` can move with no effect on any feature, ever."""
+        """Orthogonal directions in which `state` can move with no effect on any feature, ever.
+
+        `lyapunov_exponent` leaves them out.
+        """
         return []
 
-    def suited_to(self, inputs: KnownInputs) -> Self:
-        """This reservoir, sized for these inputs. It may refuse them."""
-        inner = {n: p.suited_to(inputs) for n, p in parts(self).items() if isinstance(p, Reservoir)}
+
+class BuiltIn(Reservoir):
+    """One of jaxrc's own reservoirs, which fill in the fields that were left out."""
+
+    def __check_init__(self) -> None:
         with jax.ensure_compile_time_eval():
-            return assign(self, **inner, **({} if is_traced(self) else self._needs(peak(inputs))))
+            for name, value in self._complete().items():
+                object.__setattr__(self, name, value)
+
+    def _complete(self) -> dict[str, Any]:
+        """Check the fields against each other, and return values for those that were left out."""
+        return {}
+
+    def _outdated_by(self, changes: dict[str, Any]) -> dict[str, Any]:
+        """The fields that `replace` must reset along with `changes`."""
+        return {}
 
 
-def peak(inputs: KnownInputs) -> float:
-    """The size of input to be ready for: at least 1."""
-    return 1.0 if inputs is None else max(1.0, float(np.abs(inputs).max()))
+class Seeded(BuiltIn):
+    """A reservoir that keeps its key.
 
-
-def iterate(step: Callable[..., Array], state: Array, *series: Array) -> tuple[Array, Features]:
-    """The last state and every state of `state = step(state, *row)` over the rows of `series`."""
-    return jax.lax.scan(lambda x, row: (step(x, *row),) * 2, state, series)
-
-
-def by_chunks(
-    advance_chunk: Callable[[PyTree, Inputs, Array], tuple[PyTree, Features]],
-    state: PyTree,
-    inputs: Inputs,
-    most: int,
-) -> tuple[PyTree, Features]:
-    """`advance` in equal chunks that fit the cache. A gradient keeps only the states between them.
-
-    `advance_chunk(state, inputs, count)` ends in the state after its first `count` inputs, since
-    the last chunk is padded.
+    Attributes:
+        drawn: The names of what the key decides. A new key draws these again, and nothing else.
     """
-    # Under zeros some reservoirs diverge, and even discarded rows would spoil the gradient.
-    chunks = in_chunks(inputs, most, "reflect")
-    size = chunks.shape[1]
-    counts = jnp.minimum(len(inputs) - size * jnp.arange(len(chunks), dtype=jnp.int32), size)
-    step = jax.checkpoint(lambda state, row: advance_chunk(state, *row), prevent_cse=False)
-    state, features = jax.lax.scan(step, state, (chunks, counts))
-    return state, features.reshape(-1, features.shape[-1])[: len(inputs)]
 
+    key: Integers = eqx.field(default=None, converter=stored_key, kw_only=True, repr=False)
+    drawn: tuple[str, ...] = bookkeeping(())
 
-def extended(past: Array, rows: Array) -> Array:
-    """`rows` after `past`, which has one column until the width is known from the first chunk."""
-    return jnp.concatenate([jnp.broadcast_to(past, (len(past), rows.shape[1])), rows])
+    def _record_draws(self, **is_drawn: bool) -> dict[str, Any]:
+        """`drawn`, with the names that are being drawn now."""
+        names = [name for name in is_drawn if is_drawn[name]]
+        if names and self.key is None:
+            raise ValueError(f"key is needed to draw the {names[0]}: pass key=jax.random.key(0)")
+        return {"drawn": tuple(sorted({*self.drawn, *names}))}
+
+    def _redrawn(self, changes: dict[str, Any], **shaped_by: tuple[str, ...]) -> dict[str, Any]:
+        """None for each array that `changes` outdate, given the settings that shape each."""
+        reset = {
+            name: None
+            for name, settings in shaped_by.items()
+            if any(changes.get(s, getattr(self, s)) != getattr(self, s) for s in settings)
+            or ("key" in changes and name in self.drawn)
+        }
+        for name, settings in shaped_by.items():
+            if changes.get(name) is not None:  # An array of the user's own sets the counts.
+                reset |= {s: None for s in settings if s in ("nodes", "channels")}
+        return reset | {"drawn": tuple(n for n in self.drawn if n in shaped_by.keys() - changes)}
 
 
 def check_channels(reservoir: Reservoir, shape: tuple[int, ...]) -> None:

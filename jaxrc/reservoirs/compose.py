@@ -9,27 +9,27 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxrc.core.arrays import is_traced
-from jaxrc.core.parameters import assign, key_field, needs_accuracy, parameter, setting
+from jaxrc.core.arrays import namespace, on_host
+from jaxrc.core.parameters import parameter, setting
 from jaxrc.core.random import noise_at
-from jaxrc.reservoirs.base import Features, Inputs, KnownInputs, Reservoir, check_channels, extended
+from jaxrc.numerics.recurrence import extended
+from jaxrc.reservoirs.base import BuiltIn, Features, Inputs, Reservoir, Seeded, check_channels
 from jaxrc.reservoirs.shifting import Shifting
 
 
-class _Composite(Reservoir):
+class _Composite(BuiltIn):
     """A state is a tuple that starts with the states of the parts."""
 
     @property
     def _parts(self) -> list[Reservoir]:
         return [getattr(self, f.name) for f in dataclasses.fields(self) if f.type is Reservoir]
 
-    def __post_init__(self) -> None:
+    def __check_init__(self) -> None:
         for part in self._parts:
             if not isinstance(part, Reservoir):
                 raise TypeError(
                     f"{type(self).__name__} takes reservoirs, got {type(part).__name__}"
                 )
-        super().__post_init__()
 
     @property
     def accepts(self) -> tuple[int, ...] | None:
@@ -41,12 +41,7 @@ class _Composite(Reservoir):
 
     @property
     def lookahead(self) -> Any:
-        with jax.ensure_compile_time_eval():
-            return sum(part.lookahead for part in self._parts)
-
-    @property
-    def piece(self) -> int | None:
-        return min((part.piece for part in self._parts if part.piece), default=None)
+        return sum(part.lookahead for part in self._parts)
 
     def symmetries(self, state: tuple) -> list[tuple]:
         still = jax.tree.map(jnp.zeros_like, state)
@@ -62,13 +57,6 @@ class Series(_Composite):
 
     first: Reservoir
     second: Reservoir
-
-    def suited_to(self, inputs: KnownInputs) -> Self:
-        first, between = self.first.suited_to(inputs), None
-        if inputs is not None and not is_traced(first) and needs_accuracy(self.second):
-            with jax.core.eval_context():
-                between = np.asarray(first.advance(first.init(), jnp.asarray(inputs))[1])
-        return assign(self, first=first, second=self.second.suited_to(between))
 
     def init(self) -> tuple:
         return self.first.init(), self.second.init()
@@ -104,8 +92,8 @@ class Parallel(_Composite):
 
     @property
     def lookahead(self) -> Any:
-        with jax.ensure_compile_time_eval():
-            return jnp.maximum(self.first.lookahead, self.second.lookahead)
+        both = self.first.lookahead, self.second.lookahead
+        return namespace(*both).maximum(*both)
 
     def init(self) -> tuple:
         waiting = [jnp.zeros((self.latency - part.latency, 1)) for part in self._parts]
@@ -135,8 +123,10 @@ class Shifted(_Composite, Shifting):
 
     @property
     def lookahead(self) -> Any:
-        with jax.ensure_compile_time_eval():
-            return self.reservoir.lookahead + self._steps_ahead
+        return self.reservoir.lookahead + self._steps_ahead
+
+    def _complete(self) -> dict[str, Any]:
+        return self._with_sizes({})
 
     def init(self) -> tuple:
         return self.reservoir.init(), self._empty_window()
@@ -148,7 +138,7 @@ class Shifted(_Composite, Shifting):
         return (inner, window), features
 
 
-class Detector(_Composite):
+class Detector(_Composite, Seeded):
     """Any reservoir, read through a detector that adds white noise and then quantises.
 
     Args:
@@ -157,23 +147,23 @@ class Detector(_Composite):
         limits: The converter's lowest and highest level. Features are clipped to them.
     """
 
-    reservoir: Reservoir
+    reservoir: Reservoir  # type: ignore[misc]  # The inherited key is keyword-only.
     noise: Float[Array, " *features"] | None = parameter(None, ndim=(0, 1), must_be="non-negative")
     bits: int | None = setting(None, least=1)
     limits: Float[Array, " 2"] | None = parameter(None, ndim=1)
-    key: Array = key_field()
+
+    def _outdated_by(self, changes: dict[str, Any]) -> dict[str, Any]:
+        return self._redrawn(changes)
 
     def _complete(self) -> dict[str, Any]:
-        if self.noise is not None and self.key is None:
-            raise ValueError("key is needed to draw the noise: pass key=jax.random.key(0)")
-        limits = self.limits
+        limits, known = self.limits, on_host(self.limits)
         if (self.bits or limits is not None) and (
-            limits is None or len(limits) != 2 or not (is_traced(limits) or limits[0] < limits[1])
+            limits is None or len(limits) != 2 or (known is not None and known[0] >= known[1])
         ):
             raise ValueError(
                 f"limits must be the converter's (lowest, highest) level, got {limits}"
             )
-        return {}
+        return self._record_draws(noise=self.noise is not None)
 
     def init(self) -> tuple:
         return self.reservoir.init(), jnp.zeros((), jnp.int32) - self.latency

@@ -3,26 +3,35 @@
 import abc
 import math
 from collections.abc import Callable
+from functools import partial
+from types import ModuleType
 from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jaxrc.core.arrays import Scalar, is_traced, matmul
+from jaxrc.core.arrays import host_if_known
+from jaxrc.core.arrays import Scalar, by_host, matmul, namespace, on_host
 from jaxrc.core.checks import as_floats
-from jaxrc.core.parameters import assign, key_field, parameter, setting, size
-from jaxrc.core.random import noise_at, unpack_key
-from jaxrc.numerics.delay import History, State, constant_history, integrate
+from jaxrc.core.parameters import assign, parameter, positive_setting, setting
+from jaxrc.core.random import host_uniform
+from jaxrc.numerics.brownian import white_noise
+from jaxrc.numerics.delay import History, State, integrate, sampled_history
 from jaxrc.numerics.delay_line import length, rows
-from jaxrc.reservoirs.base import Features, Inputs, KnownInputs, Reservoir, by_chunks, peak
+from jaxrc.numerics.recurrence import by_chunks
+from jaxrc.reservoirs.base import Features, Inputs, Seeded
+from jaxrc.reservoirs.sizing import TOLERATED, Sized, size
+from jaxrc.reservoirs.status import Failure, Status
 
 RESOLUTION = 0.45
-"""The largest product of step and rate that is chosen. A traced run may reach twice this."""
+"""The largest product of step and rate that is chosen, which keeps RK4's error near 1e-5."""
 MOST_HISTORY = 2**25
 """The most steps that the delay line may hold."""
+MOST_NODES = 2**20
 _LONGEST_BLOCK = 128
 
 
@@ -30,14 +39,15 @@ class DelayState(NamedTuple):
     node: State
     history: History
     cycle: Int[Array, ""]
+    status: Status
 
     def map(self, change: Callable[[State], State]) -> "DelayState":
         """The state with `change` applied to the node and to all of its history."""
         history = History(change(self.history.middle), change(self.history.end))
-        return DelayState(change(self.node), history, self.cycle)
+        return self._replace(node=change(self.node), history=history)
 
 
-class DelayReservoir(Reservoir):
+class DelayReservoir(Sized, Seeded):
     """A node ẋ = field(x, x(t − τ), η·m(t)·u(t)), read at the end of each virtual node.
 
     Each input u is held for one clock cycle, which is cut into `nodes` virtual nodes with one
@@ -50,9 +60,11 @@ class DelayReservoir(Reservoir):
         mask: m, shape (nodes,) or (nodes, channels). Drawn from {0, 1} unless given.
         nodes: Nv. 100 unless a mask sets it.
         channels: The number of input channels. 1 unless a mask sets it.
-        initial: The constant history of the first component; the others start at zero.
+        initial: A constant history in place of the resting state: the first component, with the
+            others at zero, or all components.
         noise: The strength of white noise added to each component's derivative. Needs `key`.
-            Another step draws another realisation.
+            One key gives one path, which a finer step only resolves further.
+        noise_grid: The parts of a virtual node on which that path is first drawn.
         settle: Cycles without input before the first input.
         step: The longest integration step. By default it follows the fastest rate.
         key: Draws the mask and the noise.
@@ -61,19 +73,16 @@ class DelayReservoir(Reservoir):
     delay: Scalar = parameter(425.0, must_be="positive")
     clock: Scalar = parameter(200.0, must_be="positive")
     input_gain: Scalar = parameter(1.0)
-    mask: Float[Array, "nodes *channels"] = parameter(
-        None, ndim=(1, 2), drawn_from=("key", "nodes", "channels")
-    )
+    mask: Float[Array, "nodes *channels"] = parameter(None, ndim=(1, 2))
     nodes: int = setting(None, least=1)
     channels: int = setting(None, least=1)
-    initial: Scalar | None = parameter(None)
+    initial: Float[Array, " *components"] | None = parameter(None, ndim=(0, 1))
     noise: Scalar | None = parameter(None, must_be="non-negative")
+    noise_grid: int = setting(1, least=1)
     settle: int = setting(0, least=0)
-    step: float | None = setting(None)
-    key: Array = key_field()
-    substeps: int = size(for_accuracy=True)
+    step: float | None = positive_setting(None)
     history_cycles: int = size()
-    block_split: int = size(for_accuracy=True)
+    block_split: int = size()
 
     @abc.abstractmethod
     def field(self, state: Any, delayed: Any, drive: Array) -> Any:
@@ -93,26 +102,15 @@ class DelayReservoir(Reservoir):
     def rate(self, drive: Scalar) -> Scalar:
         """A bound on how fast the state can change, for drives up to `drive` in size.
 
-        By default, the largest row sum of the Jacobian at states within 1 of the initial one,
-        with a margin. Override it if the node is stiffer than that further out.
+        By default it is estimated from the Jacobian: first within 1 of the initial state, and
+        then over the states that a run reaches.
         """
-        offsets = jnp.linspace(-1, 1, 9)
-        probes = jnp.stack(jnp.meshgrid(offsets, offsets, offsets[::2] * drive)).reshape(3, -1)
-
-        def row_sum(probe: Array) -> Scalar:
-            state, delayed = ([x + offset for x in self._start()] for offset in probe[:2])
-            jacobian = jax.jacfwd(self._slope, (0, 1))(tuple(state), tuple(delayed), probe[2])
-            return jnp.abs(jnp.asarray(jacobian)).sum(axis=(1, 2)).max()
-
-        return 1.4 * jnp.nanmax(jax.vmap(row_sum)(probes.T))
+        start = jnp.stack(self._start())
+        return _rate_within(self._equation, start - 1, start + 1, drive)
 
     @property
     def accepts(self) -> tuple[int, ...]:
         return (self.channels,)
-
-    @property
-    def piece(self) -> int:
-        return max(2**19 // (self._slots * self.substeps), 2 * self.history_cycles)
 
     @property
     def lanes(self) -> tuple[int, ...]:
@@ -128,42 +126,69 @@ class DelayReservoir(Reservoir):
     def _slots(self) -> int:
         return self.nodes // math.prod(self.lanes)
 
+    @property
+    def chooses_step(self) -> bool:
+        return self.step is None
+
+    @property
+    def foresees_rates(self) -> bool:
+        return type(self).rate is not DelayReservoir.rate
+
+    @property
+    def _xp(self) -> ModuleType:
+        """NumPy while the sizes are being found, so that building a reservoir compiles nothing."""
+        return namespace(*jax.tree.leaves(self))
+
+    @property
+    def _equation(self) -> Self:
+        """What `field` needs, and nothing that would only be carried along or compiled for."""
+        unsized = dict.fromkeys(("substeps", "history_cycles", "block_split", "coverage"))
+        return assign(self, mask=None, key=None, drawn=(), **unsized)
+
+    def _outdated_by(self, changes: dict[str, Any]) -> dict[str, Any]:
+        return self._redrawn(changes, mask=("nodes", "channels"))
+
     def _complete(self) -> dict[str, Any]:
-        rest = self.rest()
-        for part in rest if isinstance(rest, tuple) else (rest,):
-            if isinstance(part, list) or jnp.ndim(part) or jnp.iscomplexobj(part):
-                raise TypeError(f"rest must return a real number or a tuple of them, got {rest!r}")
-        step = self.step
-        if step is not None:
-            if is_traced(step) or as_floats("step", step).ndim or step <= 0:
-                raise ValueError(f"step must be one positive, concrete number, got {step!r}")
-            step = float(step)
-        if self.key is None and (self.mask is None or self.noise is not None):
-            drawn = "mask (or give one as mask=)" if self.mask is None else "noise"
-            raise ValueError(f"key is needed to draw the {drawn}: pass key=jax.random.key(0)")
-        mask = self.mask
-        if mask is None:
-            shape = (self.nodes or 100, *([self.channels] if (self.channels or 1) > 1 else []))
-            mask = _binary_mask(self.key, shape)
-        found = {"nodes": len(mask), "channels": mask.size // len(mask)}
-        for name, count in found.items():
+        rest = host_if_known(self).rest()
+        components = rest if isinstance(rest, tuple) else (rest,)
+        if any(isinstance(x, list) or np.ndim(x) or np.iscomplexobj(x) for x in components):
+            raise TypeError(f"rest must return a real number or a tuple of them, got {rest!r}")
+        if np.shape(self.initial) not in ((), (len(components),)):
+            raise ValueError(f"initial must be one number or {len(components)}, one for each part")
+        draws = self._record_draws(mask=self.mask is None, noise=self.noise is not None)
+        mask = self._draw_mask() if self.mask is None else self.mask
+        counts = {"nodes": len(mask), "channels": mask.size // len(mask)}
+        for name, count in counts.items():
             if getattr(self, name) not in (None, count):
                 raise ValueError(
                     f"mask of shape {mask.shape} contradicts {name}={getattr(self, name)}"
                 )
-        return {"mask": mask, "step": step, **found}
+        if len(mask) % math.prod(self.lanes):
+            raise ValueError(f"{len(mask)} nodes cannot be shared by {self.lanes[0]} oscillators")
+        return self._with_sizes({"mask": mask, **counts, **draws})
+
+    def _draw_mask(self) -> Array:
+        shape = (self.nodes or 100, *([self.channels] if (self.channels or 1) > 1 else []))
+        if math.prod(shape) > MOST_NODES:
+            raise ValueError(f"a mask of shape {shape} is past the limit of {MOST_NODES:,} values")
+        result = jax.ShapeDtypeStruct(shape, bool)
+        mask = by_host(lambda key: host_uniform(key, shape) < 0.5, result, self.key.values)
+        return as_floats("mask", mask)
+
+    def _largest_drive(self, amplitude: Any) -> Any:
+        weights = abs(self.input_gain * self.mask).reshape(self.nodes, -1)
+        return amplitude * weights.sum(axis=1).max()
 
     def _needs(self, amplitude: float) -> dict[str, int]:
         delay, clock = float(self.delay), float(self.clock)
         node_time = clock / self._slots
         if self.step is None:
-            unsized = assign(self, substeps=None, history_cycles=None, block_split=None)
-            wanted = node_time * float(_fastest(unsized, jnp.asarray(amplitude))) / RESOLUTION
-            substeps = _round_up(min(max(wanted, node_time / delay), MOST_HISTORY))
+            wanted = node_time * float(self.rate(self._largest_drive(amplitude))) / RESOLUTION
+            substeps = _round_up(min(MOST_HISTORY, max(node_time / delay, wanted)))
         else:
             substeps = math.ceil(node_time / min(self.step, delay) * (1 - 1e-6))
         # Generous and coarse, so that most other delays need no new compilation.
-        steps = substeps * self._slots
+        steps = substeps * self._slots * (self.coverage.refinement if self.chooses_step else 1)
         cycles = max(8 if steps < 2**16 else 1, 2 ** math.ceil(math.log2(1.5 * delay / clock)))
         if cycles * steps > MOST_HISTORY:
             raise ValueError(
@@ -171,20 +196,20 @@ class DelayReservoir(Reservoir):
                 f"history of {cycles * steps:,} steps, and the limit is {MOST_HISTORY:,}. The step "
                 "follows the delay, the fastest rate and the size of the inputs"
             )
-        lag = delay / clock * steps
-        split = next(split for split in (1, 4, 16, 64) if split * lag >= 63.9)
+        # A block wastes the steps by which it is longer than the delay: at most half.
+        lag = delay / clock * substeps * self._slots
+        split = next(split for split in (1, 4, 16, 64) if split * lag >= _LONGEST_BLOCK / 2 - 0.1)
         return {"substeps": substeps, "history_cycles": cycles, "block_split": split}
 
-    def suited_to(self, inputs: KnownInputs) -> Self:
-        if is_traced(self) and self.step is None and peak(inputs) > 2:
-            # The rates are hidden, but none grows faster than the inputs.
-            return assign(self, substeps=self.substeps * math.ceil(peak(inputs) / 2))
-        return super().suited_to(inputs)
-
     def _start(self) -> State:
-        first, *others = jax.tree.leaves(self.rest())
-        parts = [first, *others] if self.initial is None else [self.initial, *[0.0] * len(others)]
-        return tuple(jnp.asarray(part, self.clock.dtype) for part in parts)
+        parts = jax.tree.leaves(self.rest())
+        if self.initial is not None:
+            parts = [*self.initial] if self.initial.ndim else [self.initial, *[0] * len(parts[1:])]
+        return tuple(self._xp.asarray(part, self.clock.dtype) for part in parts)
+
+    def _resting_path(self, times: Array) -> State:
+        """The state at `times` before the first input."""
+        return tuple(jnp.broadcast_to(x, times.shape) for x in self._start())
 
     def _slope(self, state: State, delayed: State, drive: Array) -> State:
         """`field` on tuples, whatever the number of components."""
@@ -193,9 +218,15 @@ class DelayReservoir(Reservoir):
         return (self.field(state[0], delayed[0], drive),)
 
     def init(self) -> DelayState:
-        node = tuple(jnp.broadcast_to(x, self.lanes) for x in self._start())
-        history = constant_history(node, self.history_cycles * self._slots * self.substeps)
-        state = DelayState(node, history, jnp.zeros((), jnp.int32))
+        def path(times: Array) -> State:
+            own = self._resting_path if self.initial is None else partial(_constant_path, self)
+            shape = (*times.shape, *self.lanes)
+            return own(jnp.broadcast_to(times.reshape(times.shape + (1,) * len(self.lanes)), shape))
+
+        steps = self.history_cycles * self._slots * self.substeps
+        history = sampled_history(path, steps, step=self.step_size, delay=self.delay)
+        node = path(jnp.zeros_like(self.clock))
+        state = DelayState(node, history, jnp.zeros((), jnp.int32), Status.sound())
         if self.settle:
             state = self.advance(state, jnp.zeros((self.settle, self.channels)))[0]
         return state
@@ -214,7 +245,7 @@ class DelayReservoir(Reservoir):
         held = jnp.repeat(drive.reshape(-1, *self.lanes), self.substeps, axis=0)
         nodes, line = integrate(
             _forced_slope,
-            assign(self, mask=None, key=None),
+            self._equation,
             state.node,
             state.history,
             (held, self._kicks(state, len(inputs))),
@@ -224,24 +255,45 @@ class DelayReservoir(Reservoir):
         )
         ends = tuple(x[self.substeps - 1 :: self.substeps] for x in nodes)
         features = self.output(ends if isinstance(self.rest(), tuple) else ends[0])
-        if self.step is None:
-            coarse = _fastest(self, jnp.abs(inputs).max()) * self.step_size > 2 * RESOLUTION
-            features *= jnp.where(coarse, jnp.nan, 1)
+        node, *reached = lax.stop_gradient((self, inputs, state.node, ends))
+        status = node._checked(state.status, *reached)
         state = DelayState(
             tuple(x[0] for x in rows(nodes, count * steps - 1, 1)),
             rows(line, count * steps, length(state.history)),
             state.cycle + count,
+            status,
         )
-        return state, features.reshape(len(inputs), self.nodes)
+        return state, status.spoil(features.reshape(len(inputs), self.nodes))
+
+    def _checked(self, status: Status, inputs: Inputs, first: State, states: State) -> Status:
+        """`status`, with any way in which the sizes did not serve this stretch of a run."""
+        step, held = self.step_size, self.history_cycles * self.clock
+        status = status.noting(Failure.SHORT_BUFFER, self.delay >= held, self.delay, held)
+        status = status.noting(Failure.COARSE_STEP, self.delay < 0.999 * step, step / self.delay)
+        if not self.chooses_step:
+            return status
+        drive = self._largest_drive(jnp.abs(inputs).max())
+        excess = self.rate(drive) * step / RESOLUTION
+        if not self.foresees_rates:
+            low, high = (jnp.stack([end(x) for x in states]) for end in (jnp.min, jnp.max))
+            reached = _rate_within(self._equation, low, high, drive) * step / RESOLUTION
+            # An unstable step overstates the rate, or leaves none to measure.
+            reached = jnp.where(reached < 8, reached, 8 * jnp.isfinite(first[0]).all())
+            excess = jnp.maximum(excess, reached)
+        return status.noting(Failure.COARSE_STEP, excess > TOLERATED, excess)
 
     def _kicks(self, state: DelayState, cycles: int) -> State | None:
         """White noise for each component, averaged over each step."""
         if self.noise is None:
             return None
-        shape = (len(state.node), self._slots * self.substeps, *self.lanes)
-        draws = noise_at(self.key, state.cycle + jnp.arange(cycles, dtype=jnp.int32), shape)
-        draws *= self.noise / jnp.sqrt(self.step_size)
+        shape = (len(state.node), self._slots, *self.lanes)
+        numbers = state.cycle + jnp.arange(cycles, dtype=jnp.int32)
+        draws = white_noise(self.key, numbers, shape, self.noise_grid, self.substeps)
+        draws *= self.noise / jnp.sqrt(self.clock / self._slots)
         return tuple(draws[:, i].reshape(-1, *self.lanes) for i in range(len(state.node)))
+
+
+_constant_path = DelayReservoir._resting_path
 
 
 def _forced_slope(node: DelayReservoir, state: State, delayed: State, forcing: tuple) -> State:
@@ -251,15 +303,17 @@ def _forced_slope(node: DelayReservoir, state: State, delayed: State, forcing: t
 
 
 @eqx.filter_jit
-def _binary_mask(key: Array, shape: tuple[int, ...]) -> Array:
-    return (jax.random.uniform(unpack_key(key), shape, jnp.float32) < 0.5).astype(key.dtype)
+def _rate_within(node: DelayReservoir, low: Array, high: Array, drive: Scalar) -> Scalar:
+    """The largest row sum of the Jacobian over a box of states, with a margin for its gaps."""
+    shares = np.linspace(0, 1, 9)
+    probes = np.reshape(np.meshgrid(shares, shares, 2 * shares[::2] - 1), (3, -1))
 
+    def row_sum(probe: Array) -> Scalar:
+        state, delayed = (tuple(low + share * (high - low)) for share in probe[:2])
+        jacobian = jax.jacfwd(node._slope, (0, 1))(state, delayed, probe[2] * drive)
+        return jnp.abs(jnp.asarray(jacobian)).sum(axis=(1, 2)).max()
 
-@eqx.filter_jit
-def _fastest(node: DelayReservoir, amplitude: Scalar) -> Scalar:
-    node, amplitude = lax.stop_gradient((node, amplitude))
-    weights = jnp.abs(node.input_gain * node.mask).reshape(node.nodes, -1)
-    return node.rate(amplitude * weights.sum(axis=1).max())
+    return 1.4 * jnp.nanmax(jax.vmap(row_sum)(probes.T.astype(low.dtype)))
 
 
 def _round_up(substeps: float) -> int:

@@ -1,5 +1,6 @@
 """The leaky echo state network."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -9,20 +10,24 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxrc.core.arrays import Scalar, columns, is_traced
+from jaxrc.core.arrays import Scalar, by_host, columns, float_type
 from jaxrc.core.checks import as_floats, as_numbers, unknown
-from jaxrc.core.parameters import key_field, parameter, setting
-from jaxrc.core.random import normal, uniform, unpack_key
+from jaxrc.core.integers import Integers
+from jaxrc.core.parameters import parameter, positive_setting, setting
+from jaxrc.core.random import Words, as_key, host_fold_in, host_normal, host_uniform, uniform
+from jaxrc.numerics.recurrence import iterate
 from jaxrc.numerics.sparse import densified, product, spectral_radius
-from jaxrc.reservoirs.base import Features, Inputs, Reservoir, iterate
+from jaxrc.reservoirs.base import Features, Inputs, Seeded
 
 _ACTIVATIONS: dict[str, Callable] = {"tanh": jnp.tanh, "identity": lambda x: x, "relu": jax.nn.relu}
-_WIRING = ("key", "nodes", "density", "topology")
 _DENSEST_SPARSE = 0.4
+"""Above this density, a full matrix product is faster."""
+_BIAS, _FEEDS, _LINKS = range(3)
+"""The key's stream for each draw."""
 MOST_LINKS = 2**27
 
 
-class ESN(Reservoir):
+class ESN(Seeded):
     """x ← (1 − a)·x + a·f(ρ·W·x + s·W_in·u + b·bias), where W has a spectral radius of 1.
 
     Args:
@@ -46,16 +51,14 @@ class ESN(Reservoir):
     leak: Scalar = parameter(1.0, must_be="in (0, 1]")
     input_scaling: Scalar = parameter(0.5)
     bias_scaling: Scalar = parameter(0.5)
-    density: float = setting(0.1)
+    density: float = positive_setting(0.1)
     topology: str = setting("random")
     activation: str = setting("tanh")
     channels: int | None = setting(None, least=1)
-    weights: Float[Array, "nodes links"] = parameter(None, ndim=2, drawn_from=_WIRING)
-    # Floats, because `jax.grad` refuses a module that has an integer leaf.
-    sources: Float[Array, "*nodes links"] | None = parameter(None, ndim=(1, 2), drawn_from=_WIRING)
-    input_weights: Array | None = parameter(None, ndim=2, drawn_from=("key", "nodes", "channels"))
-    bias: Float[Array, " nodes"] = parameter(None, ndim=1, drawn_from=("key", "nodes"))
-    key: Array = key_field()
+    weights: Float[Array, "nodes links"] = parameter(None, ndim=2)
+    sources: Any = eqx.field(default=None, kw_only=True)
+    input_weights: Float[Array, "nodes channels"] | None = parameter(None, ndim=2)
+    bias: Float[Array, " nodes"] = parameter(None, ndim=1)
 
     @classmethod
     def from_weights(
@@ -72,65 +75,81 @@ class ESN(Reservoir):
         if links <= _DENSEST_SPARSE * len(matrix):
             sources = np.argsort(matrix == 0, axis=1, kind="stable")[:, :links]
             matrix = np.take_along_axis(matrix, sources, axis=1)
-        radius = float(spectral_radius(matrix, sources)) or 1.0
+        radius = spectral_radius(matrix, sources) or 1.0
         given: dict[str, Any] = {
             "weights": matrix / radius,
             "sources": sources,
-            "input_weights": columns(as_floats("input_weights", input_weights)),
-            "bias": as_floats("bias", bias).ravel() * np.ones(len(matrix)),
+            "input_weights": columns(as_numbers("input_weights", input_weights)),
+            "bias": as_numbers("bias", bias).ravel() * np.ones(len(matrix)),
             "spectral_radius": radius,
             "input_scaling": 1.0,
             "bias_scaling": 1.0,
         }
         return cls(**given | options)
 
+    def _outdated_by(self, changes: dict[str, Any]) -> dict[str, Any]:
+        wiring, feeds = ("nodes", "density", "topology"), ("nodes", "channels")
+        return self._redrawn(changes, weights=wiring, input_weights=feeds, bias=("nodes",))
+
     def _complete(self) -> dict[str, Any]:
         if self.activation not in _ACTIVATIONS:
             raise unknown("activation", self.activation, _ACTIVATIONS)
         if self.topology not in ("random", "cycle"):
             raise unknown("topology", self.topology, ("random", "cycle"))
-        if (
-            is_traced(self.density)
-            or as_floats("density", self.density).ndim
-            or not 0 < self.density <= 1
-        ):
-            raise ValueError(f"density must be one concrete number in (0, 1], got {self.density!r}")
-        if self.key is None and any(
-            x is None for x in (self.weights, self.input_weights, self.bias)
-        ):
-            raise ValueError("key is needed to draw the weights: pass key=jax.random.key(0)")
+        if self.density > 1:
+            raise ValueError(f"density must be in (0, 1], got {self.density}")
+        drawn = ("weights", "input_weights", "bias")
+        draws = self._record_draws(**{name: getattr(self, name) is None for name in drawn})
         nodes = self.nodes or (100 if self.weights is None else len(self.weights))
-        weights, sources = (
-            self._wire(nodes) if self.weights is None else (self.weights, self.sources)
-        )
-        bias = _draw(self.key, 0, (nodes,)) if self.bias is None else self.bias
+        weights, sources = self._wire(nodes) if self.weights is None else (self.weights, self.sources)
+        if sources is not None and not isinstance(sources, Integers):
+            sources = Integers.of(as_numbers("sources", sources).round() % nodes, nodes.bit_length())
+        bias = self._draw(_BIAS, (nodes,)) if self.bias is None else self.bias
         feeds = self.input_weights
         if feeds is None and self.channels:
-            feeds = _draw(self.key, 1, (nodes, self.channels))
+            feeds = self._draw(_FEEDS, (nodes, self.channels))
         channels = None if feeds is None else feeds.shape[1]
-        wiring = (nodes, nodes if sources is None else sources.shape[-1])
-        for name, value, shape in (
-            ("weights", weights, wiring),
-            ("sources", sources, wiring[-getattr(sources, "ndim", 2) :]),
-            ("bias", bias, (nodes,)),
-            ("input_weights", feeds, (nodes, self.channels or channels)),
+        links = (nodes,) if sources is None else sources.signs.shape[:-1]
+        for name, found, shape in (
+            ("weights", weights.shape, (nodes, links[-1])),
+            ("sources", links, weights.shape[-len(links) :]),
+            ("bias", bias.shape, (nodes,)),
+            ("input_weights", getattr(feeds, "shape", None), (nodes, self.channels or channels)),
         ):
-            if value is not None and value.shape != shape:
-                raise ValueError(f"{name} must have shape {shape}, got {value.shape}")
-        drawn = {"weights": weights, "sources": sources, "bias": bias, "input_weights": feeds}
-        return drawn | {"nodes": nodes, "channels": channels, "density": float(self.density)}
+            if found not in (None, shape):
+                raise ValueError(f"{name} must have shape {shape}, got {found}")
+        arrays = {"weights": weights, "sources": sources, "bias": bias, "input_weights": feeds}
+        return arrays | draws | {"nodes": nodes, "channels": channels}
 
-    def _wire(self, nodes: int) -> tuple[Array, Array | None]:
-        if self.topology == "cycle":
-            return jnp.ones((nodes, 1)), jnp.array([nodes - 1.0])
-        links = max(round(self.density * nodes), 1)
+    def _draw(self, stream: int, shape: tuple[int, ...]) -> Array:
+        def draw(key: Words) -> np.ndarray:
+            return (2 * host_uniform(host_fold_in(key, stream), shape) - 1).astype(np.float32)
+
+        result = jax.ShapeDtypeStruct(shape, np.float32)
+        return as_floats("draw", by_host(draw, result, self.key.values))
+
+    def _wire(self, nodes: int) -> tuple[Array, Integers | None]:
+        links = 1 if self.topology == "cycle" else max(round(self.density * nodes), 1)
         if nodes * links > MOST_LINKS:
             raise ValueError(f"{nodes * links:,} links are past the limit of {MOST_LINKS:,}")
-        weights, sources = _links(self.key, nodes, links)
-        radius = spectral_radius(weights, sources)
-        if links > _DENSEST_SPARSE * nodes:
-            return densified(weights / radius, sources), None
-        return weights / radius, sources
+        if self.topology == "cycle":
+            weights, offsets, is_dense = np.ones((nodes, 1)), np.array([nodes - 1]), False
+        else:
+            is_dense = links > _DENSEST_SPARSE * nodes
+            result = (
+                jax.ShapeDtypeStruct((nodes, nodes if is_dense else links), float_type()),
+                jax.ShapeDtypeStruct((links,), np.int32),
+            )
+            draw = functools.partial(_random_links, nodes, *result)
+            weights, offsets = by_host(draw, result, self.key.values)
+        sources = None if is_dense else Integers.of(offsets, nodes.bit_length())
+        return as_floats("weights", weights), sources
+
+    @property
+    def _links(self) -> tuple[Array, Any]:
+        """The weights and their sources. An absent link has no gradient, so it stays absent."""
+        weights = self.weights if self.density == 1 else self.weights * (self.weights != 0)
+        return weights, None if self.sources is None else self.sources.values.astype(np.int32)
 
     @property
     def accepts(self) -> tuple[int] | None:
@@ -138,13 +157,13 @@ class ESN(Reservoir):
 
     def _feeds(self, channels: int) -> Float[Array, "nodes channels"]:
         own = self.input_weights
-        return self.input_scaling * (
-            _draw(self.key, 1, (self.nodes, channels)) if own is None else own
-        )
+        if own is None:
+            own = uniform(jax.random.fold_in(as_key(self.key), _FEEDS), (self.nodes, channels), -1, 1)
+        return self.input_scaling * own
 
     def matrices(self, channels: int = 1) -> tuple[Array, Array, Array]:
         """The dense recurrent matrix, the input matrix and the bias, with their scalings."""
-        recurrent = self.spectral_radius * densified(self.weights, self.sources)
+        recurrent = self.spectral_radius * densified(*self._links)
         return recurrent, self._feeds(channels), self.bias_scaling * self.bias
 
     def init(self) -> Float[Array, " nodes"]:
@@ -152,7 +171,7 @@ class ESN(Reservoir):
 
     def advance(self, state: Array, inputs: Inputs) -> tuple[Array, Features]:
         feeds, bias = self._feeds(inputs.shape[1]), self.bias_scaling * self.bias
-        recur = product(self.weights, self.sources)
+        recur = product(*self._links)
 
         def step(x: Array, u: Array) -> Array:
             total = self.spectral_radius * recur(x) + (feeds * u).sum(axis=1) + bias
@@ -161,16 +180,17 @@ class ESN(Reservoir):
         return iterate(step, state, inputs)
 
 
-@eqx.filter_jit
-def _draw(key: Array, stream: int, shape: tuple[int, ...]) -> Array:
-    return uniform(jax.random.fold_in(unpack_key(key), stream), shape, -1, 1)
-
-
-@eqx.filter_jit
-def _links(key: Array, nodes: int, links: int) -> tuple[Array, Array]:
+def _random_links(
+    nodes: int, matrix: jax.ShapeDtypeStruct, diagonals: jax.ShapeDtypeStruct, key: Words
+) -> tuple[np.ndarray, np.ndarray]:
     """Normal weights on random diagonals, which run about twice as fast as scattered ones."""
-    keys = jax.random.split(jax.random.fold_in(unpack_key(key), 2))
-    draws = jax.random.uniform(keys[0], (nodes,), jnp.float32)
-    # Self-links come last, lest they be a small network's only ones.
-    offsets = jnp.argsort(draws.at[0].set(2))[:links]
-    return normal(keys[1], (nodes, links)), offsets.astype(key.dtype)
+    key, (links,) = host_fold_in(key, _LINKS), diagonals.shape
+    order = host_uniform(host_fold_in(key, 0), (nodes,))
+    order[0] = 2  # Self-links come last, lest they be a small network's only ones.
+    offsets = np.argsort(order, kind="stable")[:links].astype(np.int32)
+    weights = host_normal(host_fold_in(key, 1), (nodes, links))
+    weights /= spectral_radius(weights, offsets)
+    if matrix.shape[1] == nodes:
+        rows, packed, weights = np.arange(nodes)[:, None], weights, np.zeros(matrix.shape)
+        weights[rows, (rows + offsets) % nodes] = packed
+    return weights.astype(matrix.dtype), offsets

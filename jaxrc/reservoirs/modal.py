@@ -9,16 +9,21 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Inexact
 
-from jaxrc.core.arrays import Scalar, columns
-from jaxrc.core.checks import as_series
-from jaxrc.core.parameters import parameter, replace, setting, size
+from jaxrc.core.arrays import Scalar, columns, host_if_known, is_traced
+from jaxrc.core.checks import as_floats, as_series
+from jaxrc.core.parameters import parameter, setting
 from jaxrc.numerics.exponential import phi, rosenbrock_step
-from jaxrc.reservoirs.base import Features, Inputs, by_chunks, iterate
-from jaxrc.reservoirs.shifting import Shifting
+from jaxrc.numerics.recurrence import by_chunks, iterate
+from jaxrc.reservoirs.base import Features, Inputs
+from jaxrc.reservoirs.copies import replace
+from jaxrc.reservoirs.shifting import Shifting, Window
+from jaxrc.reservoirs.status import Failure
 
 PerMode = Float[Array, " modes"]
 PER_MODE = ("eigenvalues", "frequencies", "shifts", "gains", "quadratures")
 _MOST_SUBSTEPS = 4096
+_MOST_NONLINEAR_RATE = 3
+"""In units of the step, which is chosen for 1. The exponential step is stable up to about here."""
 
 
 def modulation(alpha: Scalar, epsilon: Scalar, inputs: Inputs) -> Float[Array, "time 1"]:
@@ -57,39 +62,40 @@ class Modal(Shifting):
     cubic: Scalar | None = parameter(None)
     dt: Scalar = parameter(0.01, must_be="positive")
     discrete: bool = setting(False)
-    substeps: int = size(for_accuracy=True)
 
     def __post_init__(self) -> None:
         for real, imaginary in (("eigenvalues", "frequencies"), ("gains", "quadratures")):
-            value = getattr(self, real)
-            if any(np.iscomplexobj(leaf) for leaf in jax.tree.leaves(value)):
-                with jax.ensure_compile_time_eval():
-                    value = jnp.asarray(value)
-                    setattr(self, real, value.real)
-                    setattr(self, imaginary, value.imag)
-        super().__post_init__()
+            leaves = jax.tree.leaves(value := getattr(self, real))
+            if any(map(np.iscomplexobj, leaves)):
+                value = jnp.asarray(value) if is_traced(leaves) else np.asanyarray(value)
+                setattr(self, real, value.real)
+                setattr(self, imaginary, value.imag)
 
     def _complete(self) -> dict[str, Any]:
-        modes, values = len(self.eigenvalues), super()._complete()
+        modes, values = len(self.eigenvalues), {}
         for name in PER_MODE:
-            if (value := getattr(self, name)) is not None:
-                if value.shape not in ((), (modes,)):
+            if (value := getattr(self, name)) is not None and value.shape != (modes,):
+                if value.ndim:
                     raise ValueError(f"{name} must be one number or {modes}, got {len(value)}")
-                values[name] = jnp.broadcast_to(value, (modes,))
+                values[name] = as_floats(name, host_if_known(value) * np.ones(modes))
         if self._nonlinear and self._complex:
             raise ValueError("quadratic and cubic terms need real eigenvalues and gains")
-        return values
+        return self._with_sizes(values)
+
+    @property
+    def chooses_step(self) -> bool:
+        return self._nonlinear and not self.discrete
 
     def _needs(self, amplitude: float) -> dict[str, int]:
         substeps = 1
-        if self._nonlinear and not self.discrete:
+        if self.chooses_step:
             p2, p3 = (abs(float(p)) for p in self._polynomial)
-            force = amplitude * float(jnp.abs(self.gains).max())
+            force = amplitude * float(abs(self.gains).max())
             damping = max(-float((self.eigenvalues + self.alpha).max()), 1.0)
             largest = min(
                 3 * force / damping, (force / p3) ** (1 / 3) + p2 / p3 if p3 else math.inf
             )
-            wanted = float(self._bend(largest) * self.dt)
+            wanted = float(self._nonlinear_rate(largest) * self.dt)
             if wanted > _MOST_SUBSTEPS:
                 raise ValueError(
                     f"these nonlinear modes need {wanted:,.0f} steps for each input, and the limit "
@@ -123,23 +129,28 @@ class Modal(Shifting):
     def _polynomial(self) -> tuple[Any, ...]:
         return tuple(0.0 if p is None else p for p in (self.quadratic, self.cubic))
 
-    def _bend(self, size: Any) -> Array:
+    def _nonlinear_rate(self, size: Any) -> Array:
         """How far the nonlinear terms move the Jacobian, for a mode of this size."""
         p2, p3 = self._polynomial
-        return 2 * jnp.abs(p2) * size + 3 * jnp.abs(p3) * size**2
+        return 2 * abs(p2) * size + 3 * abs(p3) * size**2
 
-    def init(self) -> tuple[Array, Features]:
+    def init(self) -> tuple[Array, Window]:
         modes = jnp.zeros(len(self.eigenvalues), complex if self._complex else float)
         return modes, self._empty_window()
 
     def advance(self, state: tuple, inputs: Inputs) -> tuple[tuple, Features]:
-        most = max(4 * len(state[1]), 2**16 // len(self.eigenvalues))
+        most = max(4 * len(state[1].features), 2**16 // len(self.eigenvalues))
         return by_chunks(self._advance_chunk, state, inputs, most)
 
     def _advance_chunk(self, state: tuple, inputs: Inputs, count: Array) -> tuple[tuple, Features]:
         path, features = self.evolve(state[0], inputs)
         window, features = self._shift(state[1], features, count)
-        return (path[count - 1], window), features
+        if self.chooses_step:
+            rates = self._nonlinear_rate(jnp.abs(path)) * self.dt / self.substeps
+            excess = jnp.minimum(jnp.nanmax(rates), 8)  # An unstable step overstates it.
+            status = window.status.noting(Failure.COARSE_STEP, excess > _MOST_NONLINEAR_RATE, excess)
+            window = window._replace(status=status)
+        return (path[count - 1], window), window.status.spoil(features)
 
     def evolve(self, modes: Array, inputs: Inputs) -> tuple[Array, Features]:
         """The modes after each input, and their features before any shift."""
@@ -148,7 +159,7 @@ class Modal(Shifting):
         if not (self.discrete or self._nonlinear):
             decay = jnp.exp(common * self.dt) * jnp.exp(spectrum * self.dt)
             rates, forcing = decay, forcing * self.dt * phi(1, rates * self.dt, decay)
-        step = self._flow if self._nonlinear and not self.discrete else self._right_side
+        step = self._flow if self.chooses_step else self._right_side
         path = iterate(step, modes, rates, forcing)[1]
         return path, path.real + path.imag if self._complex else path
 
@@ -163,8 +174,7 @@ class Modal(Shifting):
             jacobian = rate + q * (2 * p2 + 3 * p3 * q)
             return rosenbrock_step(lambda x: self._right_side(x, rate, forcing), jacobian, q, step)
 
-        q = jax.checkpoint(lambda q: lax.fori_loop(0, self.substeps, substep, q))(q)
-        return jnp.where(self._bend(jnp.abs(q)) * step > 3, jnp.nan, q)
+        return jax.checkpoint(lambda q: lax.fori_loop(0, self.substeps, substep, q))(q)
 
     def _modulation_by(self, inputs: ArrayLike | None) -> Float[Array, "time 1"]:
         series = jnp.zeros(1) if inputs is None else as_series("inputs", inputs)

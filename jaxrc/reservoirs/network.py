@@ -10,21 +10,25 @@ from jax import lax
 from jax.scipy.linalg import expm
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from jaxrc.core.arrays import Scalar, is_traced, matmul
-from jaxrc.core.checks import NeedsValuesError, as_count, as_floats
-from jaxrc.core.parameters import parameter, setting, size
+from jaxrc.core.arrays import Scalar, matmul
+from jaxrc.core.checks import as_count, as_floats, as_numbers
+from jaxrc.core.parameters import parameter, setting
 from jaxrc.core.random import as_key, uniform
-from jaxrc.reservoirs.base import Features, Inputs, Reservoir, iterate
+from jaxrc.numerics.recurrence import iterate
+from jaxrc.reservoirs.base import Features, Inputs
 from jaxrc.reservoirs.modal import Modal, modulation
+from jaxrc.reservoirs.sizing import Sized
+from jaxrc.reservoirs.status import Failure, Status
 
 Square = Float[Array, "nodes nodes"]
 _POINTS, _WEIGHTS = np.polynomial.legendre.leggauss(8)
 _PANEL = 4.0
 """The product of rate and time over which those 8 points integrate an exponential to 1e-13."""
 _MOST_PANELS = 1024
+_MOST_NODES = 2**13
 
 
-class Network(Reservoir):
+class Network(Sized):
     """ṙ = α(1 + ε·s₂)·r + A·r + w·s₁ (Eq. 2), exact for inputs that are held for `dt`.
 
     Args:
@@ -39,7 +43,6 @@ class Network(Reservoir):
     epsilon: Scalar = parameter(0.5)
     dt: Scalar = parameter(0.01, must_be="positive")
     discrete: bool = setting(False)
-    panels: int = size(for_accuracy=True)
 
     @classmethod
     def random(
@@ -57,6 +60,8 @@ class Network(Reservoir):
         then scaled, and its diagonal moved, to fit. Input weights are uniform on [−1, 1].
         """
         nodes, (low, high) = as_count("nodes", nodes, 2), spectrum
+        if nodes > _MOST_NODES:
+            raise ValueError(f"{nodes:,} nodes are past the limit of {_MOST_NODES:,}")
         if not (0 < density <= 1 and low < high):
             raise ValueError(
                 f"need 0 < density <= 1 and a rising spectrum, got {density}, {spectrum}"
@@ -76,11 +81,15 @@ class Network(Reservoir):
                 f"adjacency must have shape {2 * self.weights.shape} to match the weights, got "
                 f"{self.adjacency.shape}"
             )
-        return {}
+        return self._with_sizes({})
+
+    @property
+    def chooses_step(self) -> bool:
+        return not self.discrete
 
     def _stiffness(self, amplitude: Any) -> Scalar:
-        common = jnp.abs(self.alpha) * (1 + jnp.abs(self.epsilon) * amplitude)
-        return self.dt * (common + jnp.abs(self.adjacency).sum(axis=1).max()) / _PANEL
+        common = abs(self.alpha) * (1 + abs(self.epsilon) * amplitude)
+        return self.dt * (common + abs(self.adjacency).sum(axis=1).max()) / _PANEL
 
     def _needs(self, amplitude: float) -> dict[str, int]:
         wanted = 1.0 if self.discrete else float(self._stiffness(amplitude))
@@ -89,43 +98,42 @@ class Network(Reservoir):
                 f"dt times the fastest rate is {wanted * _PANEL:,.0f}, and the limit is "
                 f"{_MOST_PANELS * _PANEL:,.0f}; `.modal()` has no such limit"
             )
-        return {"panels": 2 ** math.ceil(math.log2(max(wanted, 1)))}
+        return {"substeps": 2 ** math.ceil(math.log2(max(wanted, 1)))}
 
     @property
     def accepts(self) -> tuple[int, ...]:
         return 1, 2
 
-    def init(self) -> Float[Array, " nodes"]:
-        return jnp.zeros_like(self.weights)
+    def init(self) -> tuple[Float[Array, " nodes"], Status]:
+        return jnp.zeros_like(self.weights), Status.sound()
 
-    def advance(self, state: Array, inputs: Inputs) -> tuple[Array, Features]:
-        common = modulation(self.alpha, self.epsilon, inputs)
+    def advance(self, state: tuple, inputs: Inputs) -> tuple[tuple, Features]:
+        (nodes, status), common = state, modulation(self.alpha, self.epsilon, inputs)
         if self.discrete:
-            return iterate(
+            nodes, features = iterate(
                 lambda r, p, f: p * r + matmul(self.adjacency, r) + f,
-                state,
+                nodes,
                 common,
                 inputs[:, :1] * self.weights,
             )
+            return (nodes, status), features
         # p₁ commutes with A, so a step is e^{p₁dt}·e^{A·dt}·r + s₁·∫ e^{p₁σ}·e^{Aσ}·w dσ.
-        width = self.dt / self.panels
+        width = self.dt / self.substeps
         times = width * (_POINTS + 1) / 2
         jumps = lax.map(lambda t: expm(t * self.adjacency), jnp.append(times, width))
         first = matmul(jumps[:-1], self.weights) * (width * _WEIGHTS[:, None] / 2)
-        responses = lax.scan(lambda x, _: (matmul(x, jumps[-1].T), x), first, length=self.panels)[1]
-        times = (times + width * jnp.arange(self.panels)[:, None]).ravel()
+        responses = lax.scan(lambda x, _: (matmul(x, jumps[-1].T), x), first, length=self.substeps)[1]
+        times = (times + width * jnp.arange(self.substeps)[:, None]).ravel()
         forcing = inputs[:, :1] * matmul(jnp.exp(common * times), responses.reshape(len(times), -1))
-        forcing *= jnp.where(self._stiffness(jnp.abs(inputs).max()) > 4 * self.panels, jnp.nan, 1)
-        jump = expm(self.dt * self.adjacency)
-        decays = jnp.exp(common * self.dt)
-        return iterate(lambda r, decay, f: decay * matmul(jump, r) + f, state, decays, forcing)
+        # Eight points are still within 1e-6 on a panel that is four times too wide.
+        excess = self._stiffness(jnp.abs(inputs).max()) / self.substeps
+        status = status.noting(Failure.COARSE_STEP, excess > 4, excess)
+        jump, decays = expm(self.dt * self.adjacency), jnp.exp(common * self.dt)
+        nodes, features = iterate(lambda r, p, f: p * matmul(jump, r) + f, nodes, decays, forcing)
+        return (nodes, status), status.spoil(features)
 
     def _eigen(self) -> tuple[np.ndarray, np.ndarray]:
-        if is_traced(self.adjacency):
-            raise NeedsValuesError(
-                "the decomposition needs a concrete adjacency; vary the Modal instead"
-            )
-        matrix = np.asarray(self.adjacency, float)
+        matrix = as_numbers("adjacency", self.adjacency)
         precision = np.finfo(self.adjacency.dtype).eps
         if np.abs(matrix - matrix.T).max() <= 10 * precision * np.abs(matrix).max():
             values, vectors = np.linalg.eigh(matrix)

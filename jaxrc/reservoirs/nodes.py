@@ -10,7 +10,8 @@ from jaxrc.core.arrays import Scalar
 from jaxrc.core.parameters import parameter, setting
 from jaxrc.numerics.delay import State
 from jaxrc.reservoirs.delay import DelayReservoir, DelayState
-from jaxrc.reservoirs.stuart_landau import StuartLandau, quarter_turn
+from jaxrc.reservoirs.stuart_landau import StuartLandau
+from jaxrc.reservoirs.rotation import quarter_turn, resting_angle, rotating
 
 
 class MackeyGlass(DelayReservoir):
@@ -33,6 +34,10 @@ class MackeyGlass(DelayReservoir):
         s = delayed + drive + self.bias
         return self.feedback * s / (1 + jnp.exp(self.exponent / 2 * jnp.log(s * s + 1e-30))) - state
 
+    def rate(self, drive: Scalar) -> Scalar:
+        steepest = self._xp.maximum((self.exponent - 1) ** 2 / (4 * self.exponent), 1)
+        return 1.4 * (1 + abs(self.feedback) * self._xp.where(self.exponent > 1, steepest, 1))
+
 
 class Ikeda(DelayReservoir):
     """ẋ = −x + β·sin²(x(t − τ) + η·m(t)·u(t) + φ), the optoelectronic oscillator.
@@ -50,6 +55,9 @@ class Ikeda(DelayReservoir):
 
     def field(self, state: Array, delayed: Array, drive: Array) -> Array:
         return self.feedback * _sine_squared(delayed + drive + self.phase) - state
+
+    def rate(self, drive: Scalar) -> Scalar:
+        return 1.4 * (1 + abs(self.feedback))
 
 
 def _sine_squared(x: Array) -> Array:
@@ -94,16 +102,30 @@ class LangKobayashi(DelayReservoir):
     def output(self, state: State) -> Array:
         return state[0] ** 2 + state[1] ** 2
 
+    def _resting_amplitude(self, gain: Scalar) -> Scalar:
+        larger = self._xp.maximum
+        return self._xp.sqrt(larger((self.pump + gain) / larger(1 - 2 * gain, 0.1), 1e-4))
+
     def rest(self) -> tuple:
-        intensity = (self.pump + self.feedback) / jnp.maximum(1 - 2 * self.feedback, 0.1)
-        return jnp.sqrt(jnp.maximum(intensity, 1e-4)), 0.0, -self.feedback
+        return self._resting_amplitude(abs(self.feedback)), 0.0, -abs(self.feedback)
+
+    def _resting_path(self, times: Array) -> State:
+        strength = jnp.abs(self.feedback)
+
+        def frequency(angle: Scalar) -> Scalar:
+            return strength * (jnp.sin(angle) - self.linewidth * jnp.cos(angle))
+
+        angle = resting_angle(self.feedback, self.phase, self.delay, frequency)
+        gain = strength * jnp.cos(angle)
+        field = rotating(self._resting_amplitude(gain), frequency(angle), times)
+        return *field, jnp.broadcast_to(-gain, times.shape)
 
     def rate(self, drive: Scalar) -> Scalar:
-        feedback = jnp.abs(self.feedback)
-        intensity = jnp.maximum(self.rest()[0], jnp.abs(self._start()[0])) ** 2 + drive
-        ringing = jnp.sqrt(2 * intensity / self.carrier_lifetime)
-        optical = (feedback + drive) * (2 + 3 * jnp.abs(self.linewidth)) - jnp.minimum(self.pump, 0)
-        return jnp.maximum((1 + 2 * intensity) / self.carrier_lifetime, 2 * ringing + optical)
+        xp, feedback = self._xp, abs(self.feedback)
+        intensity = xp.maximum(self.rest()[0] ** 2, self.output(self._start())) + drive
+        ringing = xp.sqrt(2 * intensity / self.carrier_lifetime)
+        optical = (feedback + drive) * (2 + 3 * abs(self.linewidth)) - xp.minimum(self.pump, 0)
+        return xp.maximum((1 + 2 * intensity) / self.carrier_lifetime, 2 * ringing + optical)
 
     def symmetries(self, state: DelayState) -> list[DelayState]:
         return [quarter_turn(state)]
@@ -121,14 +143,6 @@ class Ring(StuartLandau):
     @property
     def lanes(self) -> tuple[int]:
         return (self.oscillators,)
-
-    def _complete(self) -> dict[str, Any]:
-        values = super()._complete()
-        if values["nodes"] % self.oscillators:
-            raise ValueError(
-                f"nodes must be a multiple of oscillators={self.oscillators}, got {values['nodes']}"
-            )
-        return values
 
     def field(self, state: State, delayed: State, drive: Array) -> State:
         return super().field(state, tuple(jnp.roll(x, 1, axis=-1) for x in delayed), drive)

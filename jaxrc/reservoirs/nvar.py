@@ -9,13 +9,14 @@ from jaxrc.core.checks import unknown
 from jaxrc.core.parameters import setting
 from jaxrc.numerics.polynomials import legendre, monomials
 from jaxrc.numerics.terms import Lags, Terms, as_lags, design_matrix
-from jaxrc.reservoirs.base import Features, Inputs, Reservoir, extended
+from jaxrc.reservoirs.base import BuiltIn, Features, Inputs
+from jaxrc.numerics.recurrence import extended
 
 _BASES = {"legendre": legendre, "monomial": monomials}
 MOST_TERMS = 20_000
 
 
-class NVAR(Reservoir):
+class NVAR(BuiltIn):
     """The terms of Eq. S15 of Hülser et al., in the order of `Capacity.terms`.
 
     Inputs before the first count as zero.

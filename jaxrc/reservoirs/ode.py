@@ -8,7 +8,7 @@ from jax import lax
 from jaxtyping import Array, Float, PyTree
 
 from jaxrc.core.arrays import Scalar
-from jaxrc.core.parameters import parameter, setting
+from jaxrc.core.parameters import parameter, positive_setting, setting
 from jaxrc.reservoirs.base import Features, Inputs, Reservoir
 
 
@@ -25,7 +25,7 @@ class ODEReservoir(Reservoir):
     """
 
     dt: Scalar = parameter(1.0, must_be="positive")
-    tolerance: float = setting(1e-6)
+    tolerance: float = positive_setting(1e-6)
     max_steps: int = setting(4096, least=1)
 
     @abc.abstractmethod

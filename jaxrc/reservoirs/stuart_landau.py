@@ -1,10 +1,15 @@
 """The Stuart-Landau oscillator with delayed feedback."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
+from jaxrc.reservoirs.rotation import quarter_turn, resting_angle, rotating
+from jaxrc.core.arrays import on_host
+from jaxrc.core.parameters import setting
 from jaxrc.core.arrays import Scalar
 from jaxrc.core.parameters import parameter
 from jaxrc.numerics.batching import batch_min
@@ -27,8 +32,10 @@ class StuartLandau(DelayReservoir):
         frequency: ω.
         nonlinearity: γ. Only negative values saturate.
         shear: α.
-        initial: The constant history. No input moves Z from 0, so the default is the resting
-            amplitude √(−(λ + κ)/γ), with λ + κ taken as at least 0.01.
+        saturates: Whether γ acts as −|γ|. It is set when γ is given a negative value, so that an
+            optimiser of your own which steps across zero does not make the oscillator explode.
+        initial: A constant history. No input moves Z from 0, so by default it starts on its
+            steady rotation, with |Z|² = −(λ + |κ|)/γ or a little less, and at least 0.01/|γ|.
     """
 
     input_gain: Scalar = parameter(0.06)
@@ -38,10 +45,21 @@ class StuartLandau(DelayReservoir):
     frequency: Scalar = parameter(0.0)
     nonlinearity: Scalar = parameter(-0.1)
     shear: Scalar = parameter(0.0)
+    saturates: bool = setting(None)
+
+    def _outdated_by(self, changes: dict[str, Any]) -> dict[str, Any]:
+        reset = {"saturates": None} if "nonlinearity" in changes else {}
+        return super()._outdated_by(changes) | reset
+
+    def _complete(self) -> dict[str, Any]:
+        given, saturates = on_host(self.nonlinearity), self.saturates
+        saturates = given is not None and given < 0 if saturates is None else saturates
+        return super()._complete() | {"saturates": bool(saturates)}
 
     def field(self, state: State, delayed: State, drive: Array) -> State:
         intensity = self.output(state)
-        growth = self.pump + drive + self.nonlinearity * intensity
+        cubic = -jnp.abs(self.nonlinearity) if self.saturates else self.nonlinearity
+        growth = self.pump + drive + cubic * intensity
         if len(state) == 1:
             return (growth * state[0] + self.feedback * delayed[0],)
         (x, y), (past_x, past_y) = state, delayed
@@ -57,19 +75,31 @@ class StuartLandau(DelayReservoir):
 
     @property
     def _saturation(self) -> Scalar:
-        return jnp.where(self.nonlinearity == 0, 1, jnp.abs(self.nonlinearity))
+        return abs(self.nonlinearity) + (self.nonlinearity == 0)
+
+    def _resting_intensity(self, alignment: Any = 1) -> Scalar:
+        return self._xp.maximum(self.pump + abs(self.feedback) * alignment, 0.01) / self._saturation
 
     def rest(self) -> tuple:
-        return jnp.sqrt(jnp.maximum(self.pump + self.feedback, 0.01) / self._saturation), 0.0
+        return self._xp.sqrt(self._resting_intensity()), 0.0
+
+    def _resting_path(self, times: Array) -> State:
+        def frequency(angle: Scalar) -> Scalar:
+            own = self.frequency + self.shear * self._resting_intensity(jnp.cos(angle))
+            return own + jnp.abs(self.feedback) * jnp.sin(angle)
+
+        angle = resting_angle(self.feedback, self.phase, self.delay, frequency)
+        return rotating(jnp.sqrt(self._resting_intensity(jnp.cos(angle))), frequency(angle), times)
 
     def rate(self, drive: Scalar) -> Scalar:
-        gain, feedback = jnp.maximum(self.pump + drive, 0), jnp.abs(self.feedback)
-        intensity = jnp.maximum((gain + feedback) / self._saturation, self._start()[0] ** 2)
-        relaxation = 3 * jnp.abs(self.nonlinearity) * intensity - gain
-        linear = jnp.abs(self.pump) + 4 * drive + feedback
+        larger, feedback = self._xp.maximum, abs(self.feedback)
+        gain = larger(self.pump + drive, 0)
+        intensity = larger((gain + feedback) / self._saturation, self.output(self._start()))
+        relaxation = 3 * abs(self.nonlinearity) * intensity - gain
+        linear = abs(self.pump) + 4 * drive + feedback
         # Errors of phase are not damped as those of amplitude are, so rotation counts threefold.
-        rotation = jnp.abs(self.frequency) + jnp.abs(self.shear) * intensity
-        return jnp.maximum(relaxation, linear) + 3 * rotation
+        rotation = abs(self.frequency) + abs(self.shear) * intensity
+        return larger(relaxation, linear) + 3 * rotation
 
     def symmetries(self, state: DelayState) -> list[DelayState]:
         return [quarter_turn(state)]
@@ -91,11 +121,6 @@ class StuartLandau(DelayReservoir):
             jnp.abs(x).sum() for x in (self.phase, self.frequency, self.shear, *imaginary)
         )
         return lax.cond(batch_min(_is_zero(turning)), real, general, state, inputs)
-
-
-def quarter_turn(state: DelayState) -> DelayState:
-    """The direction of growing phase, where the first two components are a complex amplitude."""
-    return state.map(lambda z: (-z[1], z[0], *map(jnp.zeros_like, z[2:])))
 
 
 def _vanishes(derivatives: int) -> jax.custom_jvp:

@@ -1,0 +1,101 @@
+"""Checked copies of a reservoir: with other values, another seed, or a wider coverage."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrc.core.arrays import is_numeric, is_traced
+from jaxrc.core.checks import as_count, as_floats
+from jaxrc.core.parameters import Module, assign, edit, is_continuous, map_parts, paths, value_at
+from jaxrc.reservoirs.base import BuiltIn, Seeded
+from jaxrc.reservoirs.sizing import Sized
+
+
+def _rebuild(module: Module, /, **values: Any) -> Module:
+    """What the constructor does after `__init__`, which may take other arguments than fields."""
+    if isinstance(module, BuiltIn):
+        values = module._outdated_by(values) | values
+    if hasattr(module, "__post_init__"):
+        return dataclasses.replace(module, **values)
+    for field in dataclasses.fields(module):
+        name, convert = field.name, field.metadata.get("converter")
+        if name in values and convert:
+            values[name] = convert(values[name])
+        elif values.get(name) is not None and is_numeric(old := getattr(module, name)):
+            values[name] = as_floats(name, values[name]) if old.dtype.kind == "f" else values[name]
+    copy = assign(module, **values)
+    for kind in type(copy).__mro__:
+        vars(kind).get("__check_init__", lambda _: None)(copy)
+    return copy
+
+
+def replace(reservoir: Module, /, **values: Any) -> Module:
+    """A checked copy of `reservoir` with other values.
+
+    Parts are reached by dotted paths: `replace(r, **{"first.delay": 300})`. A new `key` draws
+    again what the old one drew, and a new node count draws the mask or weights. With concrete
+    values the step and the buffers follow; traced values keep those of `reservoir` (see `cover`).
+    """
+    for path in values:
+        value_at(reservoir, path)  # Refuses an unknown one.
+    # Concrete values go first, so that the sizes follow them even beside traced ones.
+    known = {path: value for path, value in values.items() if not is_traced(value)}
+    with jax.ensure_compile_time_eval():
+        for stage in filter(None, (known, {p: v for p, v in values.items() if p not in known})):
+            reservoir = edit(reservoir, stage, _rebuild)
+    return reservoir
+
+
+def reseeded(reservoir: Module, seed: int) -> Module:
+    """The reservoir drawn again from `jax.random.key(seed)`; further parts get derived keys."""
+    owners = {
+        path: value_at(reservoir, path[:-4]) if "." in path else reservoir
+        for path in paths(reservoir)
+        if path.split(".")[-1] == "key"
+    }
+    if not any(owner.drawn if isinstance(owner, Seeded) else True for owner in owners.values()):
+        raise ValueError(
+            f"this {type(reservoir).__name__} has nothing left to draw, so every seed would give "
+            "the same: its mask or weights were given or tuned, and it has no noise"
+        )
+    # The innermost part comes first, so that a wrapper leaves its reservoir's draw alone.
+    keyed = sorted(owners, key=lambda path: -path.count("."))
+    key = jax.random.key(as_count("seed", seed))
+    keys = [key] + [jax.random.fold_in(key, n) for n in range(1, len(keyed))]
+    return replace(reservoir, **dict(zip(keyed, keys, strict=True)))
+
+
+def cover(reservoir: Module, /, *, inputs: Any = None, **ranges: Iterable) -> Module:
+    """`reservoir` with a step and buffers that also serve these values of its parameters.
+
+    The ranges last through `replace`, `save` and `load`. Only your own `jax.vmap` or `jax.jit`
+    over a wide range needs them; `sweep` and `optimise` cover theirs themselves.
+
+        wide = rc.cover(reservoir, pump=(0, 2), delay=(10, 20_000))
+
+    Args:
+        inputs: The inputs, or their largest size, if that is more than 1.
+        ranges: Some values for each dotted path, such as the lowest and the highest.
+    """
+    for path, values in ranges.items():
+        if not is_continuous(reservoir, path):
+            raise ValueError(f"{path} is not a continuous parameter, so it has no range to cover")
+        values, own = np.asarray(as_floats(path, values)), value_at(reservoir, path)
+        shape = values.shape[1:] if own is None else np.shape(own)
+        # Both ends are checked, and one stands in for an absent value.
+        ends = [replace(reservoir, **{path: np.full(shape, f(values))}) for f in (np.min, np.max)]
+        reservoir, (owner, _, name) = ends[0] if own is None else reservoir, path.rpartition(".")
+        part = value_at(reservoir, owner) if owner else reservoir
+        if isinstance(part, Sized):
+            part = assign(part, coverage=part.coverage.including(**{name: values}))
+            reservoir = edit(reservoir, {owner: part}) if owner else part
+    peak = 0.0 if inputs is None else float(np.abs(np.asarray(as_floats("inputs", inputs))).max())
+
+    def resized(part: Sized) -> Sized:
+        wider = part.coverage._replace(amplitude=max(peak, part.coverage.amplitude))
+        return assign(part, coverage=wider).resized()
+
+    return map_parts(reservoir, Sized, resized)

@@ -1,0 +1,59 @@
+"""Why a run failed. A reservoir keeps a `Status` in its state, so that composites pass it on."""
+
+import enum
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PyTree
+
+
+class Failure(enum.IntEnum):
+    """The reason for a NaN, as `rc.diagnose` gives it. Of several, the last in this list counts."""
+
+    NONE = 0
+    DIVERGED = 1
+    """The states left the finite numbers."""
+    COARSE_STEP = 2
+    """The rates or the inputs are too large for the integration step, or the delay too short."""
+    SHORT_BUFFER = 3
+    """A delay or a shift is longer than the reservoir was sized for."""
+    OUT_OF_RANGE = 4
+    """A surrogate's input left the range that was measured."""
+    LOOK_AHEAD = 5
+    """The features see further ahead than the task or the stream allows."""
+
+
+class Status(NamedTuple):
+    """A `Failure`, and up to three numbers that its message quotes."""
+
+    code: Int[Array, ""]
+    numbers: Float[Array, " 3"]
+
+    @classmethod
+    def sound(cls) -> "Status":
+        return cls(jnp.zeros((), jnp.int32), jnp.zeros(3))
+
+    def noting(self, failure: Any, failed: Any, *numbers: Any) -> "Status":
+        """With `failure` where it has `failed`. Of two alike, the larger first number is kept."""
+        quoted = jax.lax.stop_gradient(jnp.array([*numbers, 0, 0, 0][:3], self.numbers.dtype))
+        larger = (failure == self.code) & (quoted[0] > self.numbers[0])
+        worse = failed & ((failure > self.code) | larger)
+        code = jnp.where(worse, jnp.asarray(failure, jnp.int32), self.code)
+        return Status(code, jnp.where(worse, quoted, self.numbers))
+
+    def spoil(self, features: Array) -> Array:
+        """NaN after a failure. As a factor, it spoils the gradient too."""
+        return features * jnp.where(self.code > 0, jnp.nan, 1)
+
+
+def is_status(node: Any) -> bool:
+    return isinstance(node, Status)
+
+
+def status_of(state: PyTree) -> Status:
+    """The worst status anywhere in `state`."""
+    worst = Status.sound()
+    for status in filter(is_status, jax.tree.leaves(state, is_leaf=is_status)):
+        worst = worst.noting(status.code, True, *status.numbers)
+    return worst

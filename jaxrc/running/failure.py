@@ -1,0 +1,65 @@
+"""The errors of a plain call, one for each `Failure` that a traced call shows as NaN."""
+
+import jax.numpy as jnp
+from jaxtyping import Array, PyTree
+
+from jaxrc.core.arrays import on_host
+from jaxrc.reservoirs.base import Reservoir
+from jaxrc.reservoirs.status import Failure, Status, status_of
+
+
+class DivergenceError(FloatingPointError):
+    """A run left the finite numbers. `reason` says why, in a few words."""
+
+    reason = "diverged"
+
+
+class RefusedRunError(ValueError):
+    """A run would have given a misleading answer. `reason` says why, in a few words."""
+
+    reason = "refused"
+
+
+_ERRORS: dict[Failure, tuple[type[DivergenceError | RefusedRunError], str]] = {
+    Failure.DIVERGED: (
+        DivergenceError,
+        "diverged at input {0:.0f}: its states are not finite. Check its stability, the inputs' "
+        "scale and any step you set",
+    ),
+    Failure.COARSE_STEP: (
+        DivergenceError,
+        "needs a step at least {0:.3g} times finer than it can take here: it diverged, or its "
+        "inputs are far too large. A stream keeps the step of its first chunk, unless you size "
+        "the reservoir for later ones with rc.cover(reservoir, inputs=...)",
+    ),
+    Failure.SHORT_BUFFER: (
+        RefusedRunError,
+        "reaches back by {0:.4g}, but is sized for {1:.4g}: widen that with rc.cover",
+    ),
+    Failure.OUT_OF_RANGE: (
+        RefusedRunError,
+        "is given an input of {0:.4g}, but the reservoir was measured from {1:.4g} to {2:.4g}, so "
+        "the answer would be extrapolation. Give the task's inputs in the units of the measured "
+        "input, or measure over a wider range",
+    ),
+    Failure.LOOK_AHEAD: (
+        RefusedRunError,
+        "looks {0:.0f} step(s) ahead, but the task allows lookahead={1:.0f}: it would read the "
+        "answer. Make its shifts smaller",
+    ),
+}
+
+
+def outcome(state: PyTree, features: Array) -> Status:
+    """The status of a run that ended in `state`, divergence included."""
+    lost = ~jnp.isfinite(features).reshape(len(features), -1).all(axis=1)
+    return status_of(state).noting(Failure.DIVERGED, lost.any(), lost.argmax())
+
+
+def raise_failure(reservoir: Reservoir, status: Status) -> None:
+    """Raise the error for `status`, unless it is sound or hidden by jit or vmap."""
+    if (known := on_host(status)) is not None and (failure := Failure(int(known.code))):
+        kind, message = _ERRORS[failure]
+        error = kind(f"{type(reservoir).__name__} {message.format(*known.numbers)}")
+        error.reason = failure.name.lower().replace("_", " ")
+        raise error
