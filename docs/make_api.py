@@ -8,7 +8,6 @@ from pathlib import Path
 import equinox as eqx
 
 import jaxrc as rc
-from jaxrc.core.parameters import size_names
 
 SECTIONS = {
     "Reservoirs": """StuartLandau DelayReservoir MackeyGlass Ikeda LangKobayashi Ring Modal Network
@@ -28,7 +27,8 @@ RESULTS = {"Capacity", "TaskWeights", "Surrogate", "Classifier", "Recording", "O
 
 
 def signature(value):
-    hidden = {"self", *(size_names(value) if dataclasses.is_dataclass(value) else ())}
+    fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
+    hidden = {"self", *(field.name for field in fields if "bookkeeping" in field.metadata)}
     parameters = [
         p.replace(annotation=p.empty)
         for p in inspect.signature(value).parameters.values()

@@ -12,12 +12,13 @@ from jaxrc.capacity.ranks import generalisation_rank, kernel_rank
 from jaxrc.capacity.result import Capacity
 from jaxrc.capacity.surrogate import Surrogate
 from jaxrc.capacity.weights import TaskWeights, choose_lags, task_weights
-from jaxrc.core.parameters import cover, parameter, replace
+from jaxrc.core.parameters import parameter
 from jaxrc.io.archive import load, save
 from jaxrc.io.recording import Recording, read_recording, read_series
 from jaxrc.io.trace import virtual_nodes
 from jaxrc.reservoirs.base import Reservoir
 from jaxrc.reservoirs.compose import Detector, Parallel, Series, Shifted
+from jaxrc.reservoirs.copies import cover, replace
 from jaxrc.reservoirs.delay import DelayReservoir
 from jaxrc.reservoirs.esn import ESN
 from jaxrc.reservoirs.modal import Modal
@@ -25,9 +26,11 @@ from jaxrc.reservoirs.network import Network
 from jaxrc.reservoirs.nodes import Ikeda, LangKobayashi, MackeyGlass, Ring
 from jaxrc.reservoirs.nvar import NVAR
 from jaxrc.reservoirs.ode import ODEReservoir
+from jaxrc.reservoirs.status import Failure
 from jaxrc.reservoirs.stuart_landau import StuartLandau
+from jaxrc.running.failure import DivergenceError
 from jaxrc.running.lyapunov import lyapunov_exponent
-from jaxrc.running.run import DivergenceError, run
+from jaxrc.running.run import diagnose, run
 from jaxrc.search.annealing import Annealing
 from jaxrc.search.modes import optimise_modes
 from jaxrc.search.optimise import Optimum, optimise
@@ -50,6 +53,7 @@ __all__ = [
     "DelayReservoir",
     "Detector",
     "DivergenceError",
+    "Failure",
     "Ikeda",
     "Interval",
     "LangKobayashi",
@@ -76,6 +80,7 @@ __all__ = [
     "choose_lags",
     "cover",
     "delta",
+    "diagnose",
     "evaluate",
     "fit",
     "fit_classifier",

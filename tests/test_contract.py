@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxrc as rc
-from jaxrc.core.parameters import field_at, is_continuous, paths
+from jaxrc.core.parameters import is_continuous, paths, value_at
 from jaxrc.running.run import advance
 from tests.helpers import KEY, Relaxation, TanhNode, register
 
@@ -63,8 +63,8 @@ def reservoir(request):
 
 
 def parameters(reservoir):
-    found = {p: field_at(reservoir, p)[1] for p in paths(reservoir) if is_continuous(reservoir, p)}
-    labels = ("sources", "explained", "limits")
+    found = {p: value_at(reservoir, p) for p in paths(reservoir) if is_continuous(reservoir, p)}
+    labels = ("explained", "limits")
     return {p: v for p, v in found.items() if v is not None and not p.endswith(labels)}
 
 
@@ -111,7 +111,7 @@ def test_each_parameter_matters_has_its_gradient_and_needs_no_compilation(reserv
             slope = (float(summary(copies[0])) - float(summary(copies[1]))) / 2e-6
         assert not seen, path
         assert slope != 0, path
-        found = (field_at(gradient, path)[1] * direction).sum()
+        found = (value_at(gradient, path) * direction).sum()
         assert_allclose(found, slope, rtol=2e-4, atol=1e-7, err_msg=path)
 
 

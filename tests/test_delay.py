@@ -56,6 +56,7 @@ def test_table_s1_is_within_1e_4_of_the_papers_step():
 )
 def test_the_default_step_is_accurate_elsewhere(values):
     reservoir = rc.replace(SMALL, **values)
+    reservoir = rc.replace(reservoir, initial=reservoir.rest()[0])
     wanted = reference(reservoir, 400 if "clock" in values else 200)
     assert np.abs(rc.run(reservoir, INPUTS) - wanted).max() < 5e-4 * wanted.mean()
 

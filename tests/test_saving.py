@@ -1,3 +1,4 @@
+import io
 import json
 import subprocess
 import sys
@@ -10,7 +11,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxrc as rc
-from tests.helpers import KEY, Echo, small_narma
+from jaxrc.io.stored import TABLE, declared_fields, stored_fields
+from tests.helpers import KEY, Echo, TanhNode, small_narma
 
 VERSION_1 = Path(__file__).with_name("version_1.jaxrc")
 
@@ -26,6 +28,49 @@ def test_a_version_1_file_still_gives_what_it_gave():
     assert saved["classifier"].predict([np.ones(9), -np.ones(9)]).tolist() == ["1e3", "é"]
     assert saved["optimum"].loss == saved["optimum"].history.min()
     assert_allclose(rc.evaluate(saved["model"].reservoir, task).test, saved["scores"].test)
+
+
+def test_version_1_models_keep_their_predictions_whatever_the_defaults_became(tmp_path):
+    """Commit 78c3c66 wrote this file."""
+    saved = rc.load(VERSION_1.with_name("version_1_models.jaxrc"), [TanhNode])
+    rc.save(tmp_path / "again", saved)
+    for name, (model, outputs) in rc.load(tmp_path / "again", [TanhNode])["models"].items():
+        assert_allclose(model.predict(saved["inputs"]), outputs, atol=1e-9, err_msg=name)
+    drawn = {name: model.reservoir.drawn for name, (model, _) in saved["models"].items()}
+    assert drawn["own mask"] == drawn["scattered"] == ()
+    assert drawn["noisy and turning"] == ("mask", "noise")
+    assert drawn["sparse"] == ("bias", "input_weights", "weights")
+
+
+def test_the_table_stores_every_field():
+    for kind, _ in TABLE.values():
+        assert sorted(stored_fields(kind).values()) == sorted(declared_fields(kind))
+
+
+def test_a_float64_model_is_whole_in_float32(tmp_path):
+    task, path = small_narma(), tmp_path / "model"
+    model = rc.fit(rc.Modal(np.linspace(-100, 0, 12)), task, ridge=0)
+    inputs, outputs = np.asarray(task.inputs), model.predict(task.inputs)
+    rc.save(path, [model, jax.numpy.array([2**40])])
+    with jax.enable_x64(False):
+        loaded = rc.load(path)
+        assert_allclose(loaded[0].predict(inputs), outputs, atol=1e-5)
+        assert_allclose(loaded[0].stream(inputs)[1], outputs, atol=1e-5)
+        assert loaded[1] == 2**40
+        rc.save(path, loaded)
+    assert_allclose(rc.load(path)[0].predict(inputs), outputs, atol=1e-5)
+
+
+def test_deep_nesting_and_false_sizes_are_damage(tmp_path):
+    header = io.BytesIO()
+    description = {"descr": "<f8", "fortran_order": False, "shape": (10**15,)}
+    np.lib.format.write_array_header_1_0(header, description)
+    for value in '{"array": 0}', '{"list": [' * 5000 + "]}" * 5000:
+        with zipfile.ZipFile(tmp_path / "r", "w") as archive:
+            archive.writestr("jaxrc.json", f'{{"jaxrc_format": 2, "value": {value}}}')
+            archive.writestr("0.npy", header.getvalue())
+        with pytest.raises(ValueError, match="damaged"):
+            rc.load(tmp_path / "r")
 
 
 def test_a_fresh_interpreter_predicts_the_same(tmp_path):
@@ -61,7 +106,7 @@ def test_truncated_newer_and_foreign_files_are_refused(tmp_path):
     with pytest.raises(ValueError, match="truncated"):
         rc.load(path)
     for description, message in [
-        ({"jaxrc_format": 2}, "version 2, newer"),
+        ({"jaxrc_format": 3}, "version 3, newer"),
         ({"jaxrc_format": 1, "value": {"class": "Popen", "fields": {}}}, "not a jaxrc file"),
         ({"jaxrc_format": 1, "value": {"array": 0}}, "allow_pickle"),
     ]:

@@ -6,8 +6,7 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Array, Float, UInt32
 
-from jaxrc.core.arrays import host_if_known
-from jaxrc.core.arrays import namespace, on_host
+from jaxrc.core.arrays import host_if_known, namespace
 from jaxrc.core.checks import as_floats
 
 _MAGNITUDE = 4096.0

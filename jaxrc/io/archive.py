@@ -1,100 +1,138 @@
-"""`save` and `load`: a zip of a JSON description and NumPy arrays, as docs/files.md sets out."""
+"""`save` and `load`: a zip of a JSON description and NumPy arrays, as docs/saving.md sets out."""
 
 import dataclasses
+import functools
+import inspect
 import json
 import os
 import zipfile
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from jaxrc.capacity.result import Capacity
-from jaxrc.capacity.surrogate import Surrogate
-from jaxrc.capacity.weights import TaskWeights
+from jaxrc.core.arrays import is_numeric
 from jaxrc.core.atomic import atomically
-from jaxrc.core.parameters import Parametrised, size_names
-from jaxrc.numerics.polynomials import Basis
-from jaxrc.numerics.terms import Terms
-from jaxrc.reservoirs import compose, esn, modal, network, nodes, nvar, stuart_landau
-from jaxrc.search.optimise import Optimum
-from jaxrc.tasks.task import Task
-from jaxrc.training.classify import Classifier
-from jaxrc.training.fit import Scores
-from jaxrc.training.model import Model
+from jaxrc.core.integers import Integers
+from jaxrc.io.migration import from_version_1
+from jaxrc.io.stored import TABLE, TAGS, stored_fields
+from jaxrc.reservoirs.base import BuiltIn
 
-FORMAT = 1
-_OWN: dict[str, type] = {
-    kind.__name__: kind
-    for kind in (
-        *(Basis, Capacity, Classifier, Model, Optimum, Scores, Surrogate, Task, TaskWeights, Terms),
-        *(compose.Detector, compose.Parallel, compose.Series, compose.Shifted),
-        *(esn.ESN, modal.Modal, network.Network, nvar.NVAR, stuart_landau.StuartLandau),
-        *(nodes.Ikeda, nodes.LangKobayashi, nodes.MackeyGlass, nodes.Ring),
-    )
-}
+FORMAT = 2
+_DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError, AttributeError),
+    *(RecursionError, MemoryError, OverflowError),  # From deep nesting, and from false sizes.
+)
 
 
-def _field_names(kind: Any) -> list[str]:
-    """What is stored. Sizes are not: they follow from the values, and may change with jaxrc."""
-    if not dataclasses.is_dataclass(kind):
-        return list(kind._fields)
-    return [f.name for f in dataclasses.fields(kind) if f.name not in size_names(kind)]
+@functools.cache
+def _functions() -> dict[str, Callable]:
+    """The activations that a file may name."""
+    names = ("abs", "arctan", "cos", "exp", "sign", "sin", "square", "tanh")
+    found = {name: f for name, f in vars(jax.nn).items() if callable(f) and name[0] != "_"}
+    unchanged = inspect.signature(eqx.nn.MLP).parameters["final_activation"].default
+    return found | {name: getattr(jnp, name) for name in names} | {"unchanged": unchanged}
 
 
 def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
+    def stored(array: Any) -> int:
+        arrays.append(np.asarray(array))
+        return len(arrays) - 1
+
     kind = type(value)
-    if isinstance(value, jax.Array | np.ndarray) and value.dtype.kind in "biufc":
-        arrays.append(np.asarray(value))
-        return {"array" if isinstance(value, jax.Array) else "numpy": len(arrays) - 1}
     if isinstance(value, np.generic):
         return _encode(value.item(), arrays)
+    if np.ma.is_masked(value):
+        raise ValueError("a masked array cannot be saved: fill its gaps first")
+    if eqx.is_array(value) and not is_numeric(value):
+        return {"key": stored(jax.random.key_data(value)), "impl": str(jax.random.key_impl(value))}
+    if eqx.is_array(value) and value.dtype.kind in "biufc":
+        return {"array" if isinstance(value, jax.Array) else "numpy": stored(value)}
     if value is None or isinstance(value, str | int | float):
         return value
-    own = _OWN.get(kind.__name__) is kind
-    if own or isinstance(value, Parametrised):
-        fields = {name: _encode(getattr(value, name), arrays) for name in _field_names(kind)}
-        return {"class" if own else "user_class": kind.__name__, "fields": fields}
+    if kind is Integers:
+        return {"integers": stored(value.values), "bits": value.signs.shape[-1]}
+    if kind in TAGS or isinstance(value, eqx.Module):
+        origin = "equinox" if getattr(eqx.nn, kind.__name__, None) is kind else "user_class"
+        fields = {n: _encode(getattr(value, a), arrays) for n, a in stored_fields(kind).items()}
+        return ({"class": TAGS[kind]} if kind in TAGS else {origin: kind.__name__}) | {
+            "fields": fields
+        }
     if kind in (tuple, list):
         return {kind.__name__: [_encode(item, arrays) for item in value]}
     if kind is dict:
         return {"dict": [[_encode(part, arrays) for part in pair] for pair in value.items()]}
+    if name := next((name for name, function in _functions().items() if function is value), None):
+        return {"function": name}
     raise TypeError(f"a {kind.__name__} cannot be saved: a file holds numbers and text, never code")
 
 
-def _decode(node: Any, archive: zipfile.ZipFile, classes: dict[str, type]) -> Any:
-    def decode(item: Any) -> Any:
-        return _decode(item, archive, classes)
-
-    if not isinstance(node, dict):
-        return node
-    if "array" in node or "numpy" in node:
-        with archive.open(f"{node.get('array', node.get('numpy'))}.npy") as stream:
-            array = np.lib.format.read_array(stream, allow_pickle=False)
-        return jax.device_put(array) if "array" in node else array
-    if "tuple" in node or "list" in node:
-        return (
-            tuple(map(decode, node["tuple"]))
-            if "tuple" in node
-            else list(map(decode, node["list"]))
-        )
-    if "dict" in node:
-        return {decode(key): decode(item) for key, item in node["dict"]}
-    if "user_class" in node and (name := node["user_class"]) not in classes:
-        raise _UnknownClassError(
-            f"it holds a {name}, a class of your own: pass classes=[{name}] to rc.load"
-        )
-    kind: Any = _OWN[node["class"]] if "class" in node else classes[node["user_class"]]
-    values = {name: decode(item) for name, item in node["fields"].items()}
-    if not issubclass(kind, eqx.Module) or kind.__dataclass_params__.init:
+def _build(kind: Any, values: dict[str, Any]) -> Any:
+    """The object with these attributes, whatever arguments its constructor takes."""
+    if not issubclass(kind, eqx.Module):
         return kind(**values)
-    module = object.__new__(kind)  # Its own constructor takes other arguments than its fields.
-    for name in _field_names(kind):
-        object.__setattr__(module, name, values[name] if name in values else getattr(kind, name))
+    module = object.__new__(kind)
+    for field in dataclasses.fields(kind):
+        value = values[field.name] if field.name in values else getattr(kind, field.name)
+        object.__setattr__(module, field.name, value)
+    if isinstance(module, BuiltIn):
+        BuiltIn.__check_init__(module)
     return module
+
+
+@dataclasses.dataclass
+class _Reader:
+    archive: zipfile.ZipFile
+    version: int
+    classes: dict[str, type]
+
+    def array(self, number: int) -> np.ndarray:
+        with self.archive.open(f"{number}.npy") as stream:
+            return np.lib.format.read_array(stream, allow_pickle=False)
+
+    def decode(self, node: Any) -> Any:
+        match node:
+            case {"array": number}:
+                array = self.array(number)
+                fits = jax.dtypes.canonicalize_dtype(array.dtype) == array.dtype
+                return jax.device_put(array) if fits else array
+            case {"numpy": number}:
+                return self.array(number)
+            case {"key": number, "impl": impl}:
+                return jax.random.wrap_key_data(self.array(number), impl=impl)
+            case {"integers": number, "bits": bits}:
+                return Integers.of(self.array(number), min(bits, 32))
+            case {"function": name}:
+                return _functions()[name]
+            case {"tuple": items}:
+                return tuple(map(self.decode, items))
+            case {"list": items}:
+                return list(map(self.decode, items))
+            case {"dict": pairs}:
+                return {self.decode(key): self.decode(item) for key, item in pairs}
+            case dict():
+                kind = self.kind(node)
+                attributes = stored_fields(kind)
+                values = {attributes.get(n, n): self.decode(x) for n, x in node["fields"].items()}
+                if self.version == 1:
+                    return from_version_1(kind, values, _build)
+                return _build(kind, values)
+        return node
+
+    def kind(self, node: dict) -> type:
+        if "class" in node:
+            return TABLE[node["class"]][0]
+        if "equinox" in node:
+            return getattr(eqx.nn, node["equinox"])
+        if (name := node["user_class"]) not in self.classes:
+            raise _UnknownClassError(
+                f"it holds a {name}, a class of your own: pass classes=[{name}] to rc.load"
+            )
+        return self.classes[name]
 
 
 class _UnknownClassError(Exception):
@@ -116,19 +154,22 @@ def save(path: str | os.PathLike, value: Any) -> None:
 
 
 def load(path: str | os.PathLike, classes: Iterable[type] = ()) -> Any:
-    """Read what `save` wrote, with JAX arrays in the present precision. It runs no code.
+    """Read what `save` wrote, in any release. It runs no code from the file.
+
+    Nothing is rounded: unless JAX is in x64 mode, 64-bit arrays come back as NumPy arrays.
 
     Args:
-        classes: Your own reservoir classes, if the file holds any.
+        classes: Your own Equinox classes, if the file holds any.
     """
+    named = {kind.__name__: kind for kind in classes}
     try:
         with zipfile.ZipFile(path) as archive:
             description = json.loads(archive.read("jaxrc.json"))
             if (version := description["jaxrc_format"]) <= FORMAT:
-                return _decode(description["value"], archive, {c.__name__: c for c in classes})
+                return _Reader(archive, version, named).decode(description["value"])
     except _UnknownClassError as error:
         raise ValueError(f"cannot load {path}: {error}") from None
-    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError) as error:
+    except _DAMAGE as error:
         raise ValueError(f"{path} is truncated, damaged or not a jaxrc file ({error})") from error
     raise ValueError(
         f"{path} has format version {version}, newer than this jaxrc's {FORMAT}: upgrade jaxrc"

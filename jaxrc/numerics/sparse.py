@@ -16,7 +16,7 @@ from jax import lax
 from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, Float, Int
 
-from jaxrc.core.arrays import is_traced, matmul
+from jaxrc.core.arrays import matmul
 from jaxrc.numerics.batching import in_chunks
 
 Weights = Float[Array, "rows links"]

@@ -2,7 +2,7 @@
 
 import abc
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -84,6 +84,8 @@ class Seeded(BuiltIn):
 
     key: Integers = eqx.field(default=None, converter=stored_key, kw_only=True, repr=False)
     drawn: tuple[str, ...] = bookkeeping(())
+    _shaped_by: ClassVar[dict[str, tuple[str, ...]]] = {}
+    """For each array that can be drawn, the settings that give its shape."""
 
     def _record_draws(self, **is_drawn: bool) -> dict[str, Any]:
         """`drawn`, with the names that are being drawn now."""
@@ -92,8 +94,8 @@ class Seeded(BuiltIn):
             raise ValueError(f"key is needed to draw the {names[0]}: pass key=jax.random.key(0)")
         return {"drawn": tuple(sorted({*self.drawn, *names}))}
 
-    def _redrawn(self, changes: dict[str, Any], **shaped_by: tuple[str, ...]) -> dict[str, Any]:
-        """None for each array that `changes` outdate, given the settings that shape each."""
+    def _outdated_by(self, changes: dict[str, Any]) -> dict[str, Any]:
+        shaped_by = self._shaped_by
         reset = {
             name: None
             for name, settings in shaped_by.items()

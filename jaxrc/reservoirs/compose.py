@@ -1,11 +1,10 @@
 """Reservoirs made of other reservoirs."""
 
 import dataclasses
-from typing import Any, Self
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
@@ -151,9 +150,6 @@ class Detector(_Composite, Seeded):
     noise: Float[Array, " *features"] | None = parameter(None, ndim=(0, 1), must_be="non-negative")
     bits: int | None = setting(None, least=1)
     limits: Float[Array, " 2"] | None = parameter(None, ndim=1)
-
-    def _outdated_by(self, changes: dict[str, Any]) -> dict[str, Any]:
-        return self._redrawn(changes)
 
     def _complete(self) -> dict[str, Any]:
         limits, known = self.limits, on_host(self.limits)

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from functools import partial
 from types import ModuleType
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -14,8 +14,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jaxrc.core.arrays import host_if_known
-from jaxrc.core.arrays import Scalar, by_host, matmul, namespace, on_host
+from jaxrc.core.arrays import Scalar, by_host, host_if_known, matmul, namespace
 from jaxrc.core.checks import as_floats
 from jaxrc.core.parameters import assign, parameter, positive_setting, setting
 from jaxrc.core.random import host_uniform
@@ -83,6 +82,7 @@ class DelayReservoir(Sized, Seeded):
     step: float | None = positive_setting(None)
     history_cycles: int = size()
     block_split: int = size()
+    _shaped_by: ClassVar = {"mask": ("nodes", "channels")}
 
     @abc.abstractmethod
     def field(self, state: Any, delayed: Any, drive: Array) -> Any:
@@ -144,9 +144,6 @@ class DelayReservoir(Sized, Seeded):
         """What `field` needs, and nothing that would only be carried along or compiled for."""
         unsized = dict.fromkeys(("substeps", "history_cycles", "block_split", "coverage"))
         return assign(self, mask=None, key=None, drawn=(), **unsized)
-
-    def _outdated_by(self, changes: dict[str, Any]) -> dict[str, Any]:
-        return self._redrawn(changes, mask=("nodes", "channels"))
 
     def _complete(self) -> dict[str, Any]:
         rest = host_if_known(self).rest()

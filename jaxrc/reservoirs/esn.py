@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import equinox as eqx
 import jax
@@ -59,6 +59,11 @@ class ESN(Seeded):
     sources: Any = eqx.field(default=None, kw_only=True)
     input_weights: Float[Array, "nodes channels"] | None = parameter(None, ndim=2)
     bias: Float[Array, " nodes"] = parameter(None, ndim=1)
+    _shaped_by: ClassVar = {
+        "weights": ("nodes", "density", "topology"),
+        "input_weights": ("nodes", "channels"),
+        "bias": ("nodes",),
+    }
 
     @classmethod
     def from_weights(
@@ -87,10 +92,6 @@ class ESN(Seeded):
         }
         return cls(**given | options)
 
-    def _outdated_by(self, changes: dict[str, Any]) -> dict[str, Any]:
-        wiring, feeds = ("nodes", "density", "topology"), ("nodes", "channels")
-        return self._redrawn(changes, weights=wiring, input_weights=feeds, bias=("nodes",))
-
     def _complete(self) -> dict[str, Any]:
         if self.activation not in _ACTIVATIONS:
             raise unknown("activation", self.activation, _ACTIVATIONS)
@@ -98,12 +99,17 @@ class ESN(Seeded):
             raise unknown("topology", self.topology, ("random", "cycle"))
         if self.density > 1:
             raise ValueError(f"density must be in (0, 1], got {self.density}")
-        drawn = ("weights", "input_weights", "bias")
-        draws = self._record_draws(**{name: getattr(self, name) is None for name in drawn})
+        draws = self._record_draws(
+            **{name: getattr(self, name) is None for name in self._shaped_by}
+        )
         nodes = self.nodes or (100 if self.weights is None else len(self.weights))
-        weights, sources = self._wire(nodes) if self.weights is None else (self.weights, self.sources)
+        weights, sources = (
+            self._wire(nodes) if self.weights is None else (self.weights, self.sources)
+        )
         if sources is not None and not isinstance(sources, Integers):
-            sources = Integers.of(as_numbers("sources", sources).round() % nodes, nodes.bit_length())
+            sources = Integers.of(
+                as_numbers("sources", sources).round() % nodes, nodes.bit_length()
+            )
         bias = self._draw(_BIAS, (nodes,)) if self.bias is None else self.bias
         feeds = self.input_weights
         if feeds is None and self.channels:
@@ -158,7 +164,9 @@ class ESN(Seeded):
     def _feeds(self, channels: int) -> Float[Array, "nodes channels"]:
         own = self.input_weights
         if own is None:
-            own = uniform(jax.random.fold_in(as_key(self.key), _FEEDS), (self.nodes, channels), -1, 1)
+            own = uniform(
+                jax.random.fold_in(as_key(self.key), _FEEDS), (self.nodes, channels), -1, 1
+            )
         return self.input_scaling * own
 
     def matrices(self, channels: int = 1) -> tuple[Array, Array, Array]:

@@ -148,7 +148,9 @@ class Modal(Shifting):
         if self.chooses_step:
             rates = self._nonlinear_rate(jnp.abs(path)) * self.dt / self.substeps
             excess = jnp.minimum(jnp.nanmax(rates), 8)  # An unstable step overstates it.
-            status = window.status.noting(Failure.COARSE_STEP, excess > _MOST_NONLINEAR_RATE, excess)
+            status = window.status.noting(
+                Failure.COARSE_STEP, excess > _MOST_NONLINEAR_RATE, excess
+            )
             window = window._replace(status=status)
         return (path[count - 1], window), window.status.spoil(features)
 

@@ -122,7 +122,9 @@ class Network(Sized):
         times = width * (_POINTS + 1) / 2
         jumps = lax.map(lambda t: expm(t * self.adjacency), jnp.append(times, width))
         first = matmul(jumps[:-1], self.weights) * (width * _WEIGHTS[:, None] / 2)
-        responses = lax.scan(lambda x, _: (matmul(x, jumps[-1].T), x), first, length=self.substeps)[1]
+        responses = lax.scan(lambda x, _: (matmul(x, jumps[-1].T), x), first, length=self.substeps)[
+            1
+        ]
         times = (times + width * jnp.arange(self.substeps)[:, None]).ravel()
         forcing = inputs[:, :1] * matmul(jnp.exp(common * times), responses.reshape(len(times), -1))
         # Eight points are still within 1e-6 on a panel that is four times too wide.

@@ -1,7 +1,6 @@
 """More delay reservoirs. See `DelayReservoir` for the arguments that they share."""
 
 import math
-from typing import Any
 
 import jax.numpy as jnp
 from jaxtyping import Array
@@ -10,8 +9,8 @@ from jaxrc.core.arrays import Scalar
 from jaxrc.core.parameters import parameter, setting
 from jaxrc.numerics.delay import State
 from jaxrc.reservoirs.delay import DelayReservoir, DelayState
-from jaxrc.reservoirs.stuart_landau import StuartLandau
 from jaxrc.reservoirs.rotation import quarter_turn, resting_angle, rotating
+from jaxrc.reservoirs.stuart_landau import StuartLandau
 
 
 class MackeyGlass(DelayReservoir):

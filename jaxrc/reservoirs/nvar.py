@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jaxrc.core.checks import unknown
 from jaxrc.core.parameters import setting
 from jaxrc.numerics.polynomials import legendre, monomials
+from jaxrc.numerics.recurrence import extended
 from jaxrc.numerics.terms import Lags, Terms, as_lags, design_matrix
 from jaxrc.reservoirs.base import BuiltIn, Features, Inputs
-from jaxrc.numerics.recurrence import extended
 
 _BASES = {"legendre": legendre, "monomial": monomials}
 MOST_TERMS = 20_000

@@ -7,15 +7,13 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from jaxrc.reservoirs.rotation import quarter_turn, resting_angle, rotating
-from jaxrc.core.arrays import on_host
-from jaxrc.core.parameters import setting
-from jaxrc.core.arrays import Scalar
-from jaxrc.core.parameters import parameter
+from jaxrc.core.arrays import Scalar, on_host
+from jaxrc.core.parameters import parameter, setting
 from jaxrc.numerics.batching import batch_min
 from jaxrc.numerics.delay import State
 from jaxrc.reservoirs.base import Features, Inputs
 from jaxrc.reservoirs.delay import DelayReservoir, DelayState
+from jaxrc.reservoirs.rotation import quarter_turn, resting_angle, rotating
 
 
 class StuartLandau(DelayReservoir):

@@ -7,7 +7,6 @@ from typing import Any
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, PyTree
 
@@ -45,7 +44,11 @@ def refining(
     result, status = call(reservoir)
     for _ in range(_MOST_RETRIES * any(part.chooses_step for part in parts(reservoir, Sized))):
         known = on_host(status)
-        if known is None or known.code != Failure.COARSE_STEP or known.numbers[0] > _MOST_REFINEMENT:
+        if (
+            known is None
+            or known.code != Failure.COARSE_STEP
+            or known.numbers[0] > _MOST_REFINEMENT
+        ):
             break
         reservoir = resized(refined(reservoir, 2 ** math.ceil(math.log2(known.numbers[0]))))
         result, status = call(reservoir)

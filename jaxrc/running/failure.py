@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
-from jaxrc.core.arrays import on_host
+from jaxrc.core.arrays import is_traced, on_host
 from jaxrc.reservoirs.base import Reservoir
 from jaxrc.reservoirs.status import Failure, Status, status_of
 
@@ -56,10 +56,12 @@ def outcome(state: PyTree, features: Array) -> Status:
     return status_of(state).noting(Failure.DIVERGED, lost.any(), lost.argmax())
 
 
-def raise_failure(reservoir: Reservoir, status: Status) -> None:
-    """Raise the error for `status`, unless it is sound or hidden by jit or vmap."""
+def raise_failure(reservoir: Reservoir, status: Status, result: PyTree) -> None:
+    """Raise the error for `status`, unless it is sound or hidden, or a traced `result` diverged."""
     if (known := on_host(status)) is not None and (failure := Failure(int(known.code))):
         kind, message = _ERRORS[failure]
+        if kind is DivergenceError and is_traced(result):
+            return
         error = kind(f"{type(reservoir).__name__} {message.format(*known.numbers)}")
         error.reason = failure.name.lower().replace("_", " ")
         raise error

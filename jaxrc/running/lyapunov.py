@@ -7,22 +7,36 @@ from jax import lax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, ArrayLike, PyTree
 
-from jaxrc.core.arrays import Scalar, columns, in_working_precision, is_traced, matmul
+from jaxrc.core.arrays import Scalar, columns, in_working_precision, matmul, on_host
 from jaxrc.core.checks import as_count
 from jaxrc.reservoirs.base import Inputs, Reservoir
+from jaxrc.reservoirs.status import Failure, Status, is_status, status_of
+from jaxrc.running.attempts import refining
 from jaxrc.running.run import advance, prepare, run
 
 
-def _flat(tree: PyTree) -> Array:
-    return ravel_pytree(eqx.filter(tree, eqx.is_inexact_array))[0]
+def _split(state: PyTree) -> tuple[PyTree, PyTree]:
+    """The part of a state that has dynamics, and the rest."""
+    return eqx.partition(state, eqx.is_inexact_array, is_leaf=is_status)
+
+
+def _joined(moving: PyTree, fixed: PyTree) -> PyTree:
+    return eqx.combine(moving, fixed, is_leaf=is_status)
+
+
+def _flat(state: PyTree) -> Array:
+    return ravel_pytree(_split(state)[0])[0]
 
 
 @eqx.filter_jit
-def _exponent(reservoir: Reservoir, inputs: Inputs, washout: int) -> Scalar:
+def _exponent(reservoir: Reservoir, inputs: Inputs, washout: int) -> tuple[Scalar, Status]:
     reservoir, inputs = in_working_precision(reservoir), columns(inputs)
     start = advance(reservoir, None, inputs[:washout])[0]
     if not _flat(start).size:
-        return jnp.array(-jnp.inf)
+        return jnp.array(-jnp.inf), Status.sound()
+    # A reservoir may skip what is exactly zero, as a real oscillator does its phase.
+    moving, fixed = _split(start)
+    start = _joined(jax.tree.map(lambda x: jnp.where(x == 0, 1e-30, x), moving), fixed)
     # Every stride's state is kept for the way back, so large states take longer strides.
     stride = 1 if _flat(start).size < 4096 else 4
     chunks = inputs[washout:][: (len(inputs) - washout) // stride * stride]
@@ -31,10 +45,10 @@ def _exponent(reservoir: Reservoir, inputs: Inputs, washout: int) -> Scalar:
 
     def pull_back(direction: Array, visit: tuple) -> tuple[Array, Scalar]:
         state, chunk = visit
-        moving, fixed = eqx.partition(state, eqx.is_inexact_array)
+        moving, fixed = _split(state)
         point, rebuild = ravel_pytree(moving)
         _, back = jax.vjp(
-            lambda x: _flat(reservoir.advance(eqx.combine(rebuild(x), fixed), chunk)[0]), point
+            lambda x: _flat(reservoir.advance(_joined(rebuild(x), fixed), chunk)[0]), point
         )
         (direction,) = back(direction)
         for neutral in map(_flat, reservoir.symmetries(state)):
@@ -47,7 +61,8 @@ def _exponent(reservoir: Reservoir, inputs: Inputs, washout: int) -> Scalar:
     growths = lax.scan(pull_back, direction, (states, chunks), reverse=True)[1]
     # The first half of the way back turns the direction towards the dominant one.
     exponent = growths[: len(growths) // 2].mean() / stride
-    return jnp.where(jnp.isfinite(_flat(end)).all(), exponent, jnp.nan)
+    status = status_of(end).noting(Failure.DIVERGED, ~jnp.isfinite(_flat(end)).all())
+    return status.spoil(exponent), status
 
 
 def lyapunov_exponent(reservoir: Reservoir, inputs: ArrayLike, washout: int = 100) -> Scalar:
@@ -61,7 +76,7 @@ def lyapunov_exponent(reservoir: Reservoir, inputs: ArrayLike, washout: int = 10
     washout = max(as_count("washout", washout), 1)
     if len(series) < washout + 40:
         raise ValueError(f"inputs need 40 steps after washout={washout}, got {len(series)} in all")
-    exponent = _exponent(reservoir, series, washout)
-    if not is_traced(exponent) and jnp.isnan(exponent):
-        run(reservoir, series)  # Raises, and says where it diverged.
+    _, exponent, status = refining(lambda one: _exponent(one, series, washout), reservoir)
+    if on_host(status.code):
+        run(reservoir, series)  # Raises, and says where it failed.
     return exponent

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -25,6 +26,8 @@ from jaxrc.tasks.task import Task
 _SPARE_REFINEMENT = 8
 """How much finer the step of a compiled run's second attempt is, if the inputs are unknown."""
 _MOST_SPARE_REFINEMENT = 64
+_BATCH = 16
+"""Runs side by side: enough to fill a vector unit twice."""
 
 
 class Run(NamedTuple):
@@ -36,7 +39,7 @@ class Run(NamedTuple):
 
     def checked(self) -> "Run":
         """Raise the reason for a failure, where it can be read."""
-        raise_failure(self.reservoir, self.status)
+        raise_failure(self.reservoir, self.status, self.features)
         return self
 
 
@@ -111,14 +114,35 @@ def drive(reservoir: Reservoir, inputs: ArrayLike, lookahead: int | None = None)
     """A whole run, which fails if it sees more than `lookahead` steps ahead."""
     reservoir, inputs = prepare(reservoir, inputs)
     if on_host((reservoir, inputs)) is None or is_traced(jax.device_put(0)):  # Under jit or vmap.
-        result = _compiled(for_compiling(reservoir), inputs, _spare_refinement(reservoir, inputs))
+        spare = _spare_refinement(reservoir, inputs)
+        features, status = _compiled(for_compiling(reservoir), inputs, spare)
     else:
-        call = lambda one: serial(for_compiling(one), inputs)  # noqa: E731
-        reservoir, *result = refining(call, reservoir)  # type: ignore[assignment]
-    ahead = reservoir.lookahead
-    if lookahead is not None and not (np.isscalar(ahead) and ahead <= lookahead):
-        result = _within(ahead, lookahead, *result)
-    return Run(reservoir, *result)
+        reservoir, features, status = refining(
+            lambda r: serial(for_compiling(r), inputs), reservoir
+        )
+    if lookahead is not None:
+        ahead = reservoir.lookahead
+        if isinstance(ahead, jax.Array):
+            features, status = _within(ahead, lookahead, features, status)
+        elif ahead > lookahead:
+            status = Status(np.int32(Failure.LOOK_AHEAD), np.array([ahead, lookahead, 0]))
+    return Run(reservoir, features, status)
+
+
+@eqx.filter_jit
+def _summaries(reservoir: Reservoir, summary: Callable, batch: Array, *extras: Array) -> tuple:
+    def one(member: tuple) -> tuple[Array, Status]:
+        features, status = serial(reservoir, member[0])
+        return summary(features, *member[1:]), status
+
+    results, statuses = jax.lax.map(one, (batch, *extras), batch_size=_BATCH)
+    return results, jax.tree.map(lambda x: x[statuses.code.argmax()], statuses)
+
+
+def summarise(reservoir: Reservoir, summary: Callable, batch: Any, *extras: Any) -> Array:
+    """`summary(features, *extra)` for each of a batch of short runs on prepared inputs."""
+    call = lambda one: _summaries(for_compiling(one), summary, batch, *extras)  # noqa: E731
+    return Run(*refining(call, reservoir)).checked().features
 
 
 def run(reservoir: Reservoir, inputs: ArrayLike) -> Features:
@@ -134,7 +158,7 @@ def run(reservoir: Reservoir, inputs: ArrayLike) -> Features:
         The features, of shape (time, features).
 
     Raises:
-        DivergenceError: If the states are not finite. Under jit or vmap they are NaN instead, and
+        DivergenceError: If the states are not finite. Under jit, vmap or grad they are NaN, and
             `diagnose` gives the reason.
     """
     return drive(reservoir, inputs).checked().features

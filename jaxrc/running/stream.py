@@ -5,7 +5,7 @@ from jaxtyping import ArrayLike, PyTree
 
 from jaxrc.core.arrays import on_host
 from jaxrc.core.parameters import map_parts, parts
-from jaxrc.reservoirs.base import Features, Inputs, Reservoir
+from jaxrc.reservoirs.base import Inputs, Reservoir
 from jaxrc.reservoirs.shifting import Shifting
 from jaxrc.reservoirs.sizing import Sized
 from jaxrc.reservoirs.status import Status

@@ -1,0 +1,83 @@
+"""What a saved file calls each kind of object, and which of its fields it holds.
+
+Files outlive code, so no tag or stored name here may change. `stored=attribute` keeps a name when
+the attribute gets another. A new field needs a default that is right for older files.
+"""
+
+import dataclasses
+from typing import Any
+
+from jaxrc.capacity.result import Capacity
+from jaxrc.capacity.surrogate import Surrogate
+from jaxrc.capacity.weights import TaskWeights
+from jaxrc.numerics.polynomials import Basis
+from jaxrc.numerics.terms import Terms
+from jaxrc.reservoirs import compose, esn, modal, network, nodes, nvar, sizing, stuart_landau
+from jaxrc.search.optimise import Optimum
+from jaxrc.tasks.task import Task
+from jaxrc.training.classify import Classifier
+from jaxrc.training.fit import Scores
+from jaxrc.training.model import Model
+
+_DELAY = (
+    "key drawn coverage delay clock input_gain mask nodes channels initial noise noise_grid settle "
+    "step feedback"
+)
+_OSCILLATOR = f"{_DELAY} pump phase frequency nonlinearity shear saturates"
+_LINEAR = "coverage alpha epsilon dt discrete"
+TABLE: dict[str, tuple[type, str]] = {
+    "Basis": (Basis, "gain centre previous"),
+    "Capacity": (Capacity, "raw threshold rank ridge projections transform layout steps"),
+    "Classifier": (Classifier, "model classes pooling"),
+    "Coverage": (sizing.Coverage, "ranges amplitude refinement"),
+    "Detector": (compose.Detector, "key drawn reservoir noise bits limits"),
+    "ESN": (
+        esn.ESN,
+        "key drawn nodes spectral_radius leak input_scaling bias_scaling density topology "
+        "activation channels weights sources input_weights bias",
+    ),
+    "Ikeda": (nodes.Ikeda, f"{_DELAY} phase"),
+    "LangKobayashi": (nodes.LangKobayashi, f"{_DELAY} pump phase linewidth carrier_lifetime"),
+    "MackeyGlass": (nodes.MackeyGlass, f"{_DELAY} exponent bias"),
+    "Modal": (
+        modal.Modal,
+        f"{_LINEAR} eigenvalues frequencies shifts gains quadratures quadratic cubic",
+    ),
+    "Model": (
+        Model,
+        "reservoir weights bias ridge horizon rounding_limited channels names input_offset",
+    ),
+    "NVAR": (nvar.NVAR, "lags basis"),
+    "Network": (network.Network, f"{_LINEAR} adjacency weights"),
+    "Optimum": (Optimum, "reservoir loss history interrupted"),
+    "Parallel": (compose.Parallel, "first second"),
+    "Ring": (nodes.Ring, f"{_OSCILLATOR} oscillators"),
+    "Scores": (Scores, "train validation test rounding_limited"),
+    "Series": (compose.Series, "first second"),
+    "Shifted": (compose.Shifted, "coverage reservoir shifts"),
+    "StuartLandau": (stuart_landau.StuartLandau, _OSCILLATOR),
+    "Surrogate": (
+        Surrogate,
+        "key drawn explained limits basis coefficients mean residual variables noise",
+    ),
+    "Task": (
+        Task,
+        "inputs targets washout train validation test lookahead horizon units cutoffs",
+    ),
+    "TaskWeights": (TaskWeights, "amplitudes autocorrelation layout train"),
+    "Terms": (Terms, "lags channels"),
+}
+TAGS = {kind: tag for tag, (kind, _) in TABLE.items()}
+
+
+def declared_fields(kind: Any) -> list[str]:
+    """The attributes that make an object. Sizes do not: they follow from the rest."""
+    if not dataclasses.is_dataclass(kind):
+        return list(kind._fields)
+    return [field.name for field in dataclasses.fields(kind) if "size" not in field.metadata]
+
+
+def stored_fields(kind: type) -> dict[str, str]:
+    """The attribute for each name in the file. A user's class is stored as it is declared."""
+    names = TABLE[TAGS[kind]][1].split() if kind in TAGS else declared_fields(kind)
+    return {name.split("=")[0]: name.split("=")[-1] for name in names}
