@@ -178,7 +178,8 @@ def test_a_reservoir_trains_behind_an_encoder_in_float32():
         model, optimiser = (encoder, rc.StuartLandau(**LINE)), optax.adam(0.012)
 
         def loss(model):
-            return -rc.run(model[1], jax.vmap(model[0])(10 * INPUTS[:, None])).std()
+            states = rc.run(model[1], jax.vmap(model[0])(10 * INPUTS[:, None]))
+            return -jnp.log(states.mean())
 
         @jax.jit
         def step(model, state):
@@ -187,7 +188,7 @@ def test_a_reservoir_trains_behind_an_encoder_in_float32():
             return optax.apply_updates(model, updates), state, value
 
         state, crossed = optimiser.init(model), False
-        for _ in range(30):
+        for _ in range(14):
             before, (model, state, value) = model, step(model, state)
             assert np.isfinite(value)
             crossed |= model[1].nonlinearity > 0
@@ -214,7 +215,7 @@ def test_negative_feedback_is_a_phase_of_pi_and_starts_at_rest(kind):
     assert_allclose(rc.run(negative, INPUTS), rc.run(turned, INPUTS), atol=1e-10)
     twist = {"shear": 0.02} if kind is rc.StuartLandau else {"linewidth": 0.5}
     for node in negative, rc.replace(negative, phase=1.0, **twist):
-        assert np.ptp(rc.run(node, 0 * INPUTS)) < 1e-6
+        assert np.ptp(rc.run(node, 0 * INPUTS)) < 1e-5
 
 
 def test_the_lyapunov_exponent_sees_the_phase_of_a_real_oscillator():

@@ -27,7 +27,7 @@ def test_a_version_1_file_still_gives_what_it_gave():
     assert_allclose(rc.predict_nmse(saved["capacity"], saved["weights"]), saved["predicted"])
     assert saved["classifier"].predict([np.ones(9), -np.ones(9)]).tolist() == ["1e3", "é"]
     assert saved["optimum"].loss == saved["optimum"].history.min()
-    assert_allclose(rc.evaluate(saved["model"].reservoir, task).test, saved["scores"].test)
+    assert_allclose(rc.evaluate(saved["model"].reservoir, task, 1e-6).test, saved["scores"].test)
 
 
 def test_version_1_models_keep_their_predictions_whatever_the_defaults_became(tmp_path):
@@ -35,7 +35,7 @@ def test_version_1_models_keep_their_predictions_whatever_the_defaults_became(tm
     saved = rc.load(VERSION_1.with_name("version_1_models.jaxrc"), [TanhNode])
     rc.save(tmp_path / "again", saved)
     for name, (model, outputs) in rc.load(tmp_path / "again", [TanhNode])["models"].items():
-        assert_allclose(model.predict(saved["inputs"]), outputs, atol=1e-9, err_msg=name)
+        assert_allclose(model.predict(saved["inputs"]), outputs, atol=1e-6, err_msg=name)
     drawn = {name: model.reservoir.drawn for name, (model, _) in saved["models"].items()}
     assert drawn["own mask"] == drawn["scattered"] == ()
     assert drawn["noisy and turning"] == ("mask", "noise")

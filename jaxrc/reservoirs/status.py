@@ -5,7 +5,10 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
+
+from jaxrc.core.arrays import namespace
 
 
 class Failure(enum.IntEnum):
@@ -36,11 +39,12 @@ class Status(NamedTuple):
 
     def noting(self, failure: Any, failed: Any, *numbers: Any) -> "Status":
         """With `failure` where it has `failed`. Of two alike, the larger first number is kept."""
-        quoted = jax.lax.stop_gradient(jnp.array([*numbers, 0, 0, 0][:3], self.numbers.dtype))
+        xp = namespace(*self, failed, *numbers)
+        quoted = xp.array([*numbers, 0, 0, 0][:3], self.numbers.dtype)
         larger = (failure == self.code) & (quoted[0] > self.numbers[0])
         worse = failed & ((failure > self.code) | larger)
-        code = jnp.where(worse, jnp.asarray(failure, jnp.int32), self.code)
-        return Status(code, jnp.where(worse, quoted, self.numbers))
+        code = xp.where(worse, xp.asarray(failure, np.int32), self.code)
+        return Status(code, jax.lax.stop_gradient(xp.where(worse, quoted, self.numbers)))
 
     def spoil(self, features: Array) -> Array:
         """NaN after a failure. As a factor, it spoils the gradient too."""

@@ -1,5 +1,7 @@
 """The errors of a plain call, one for each `Failure` that a traced call shows as NaN."""
 
+from typing import Any
+
 import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
@@ -20,11 +22,13 @@ class RefusedRunError(ValueError):
     reason = "refused"
 
 
+_RUNAWAY = 10
+"""Growth in each quarter of a run. No bounded response shows it, and t³ stays under 3 at last."""
 _ERRORS: dict[Failure, tuple[type[DivergenceError | RefusedRunError], str]] = {
     Failure.DIVERGED: (
         DivergenceError,
-        "diverged at input {0:.0f}: its states are not finite. Check its stability, the inputs' "
-        "scale and any step you set",
+        "diverged at input {0:.0f}: its states are not finite, or grow exponentially. Check its "
+        "stability, the inputs' scale and any step you set",
     ),
     Failure.COARSE_STEP: (
         DivergenceError,
@@ -54,6 +58,14 @@ def outcome(state: PyTree, features: Array) -> Status:
     """The status of a run that ended in `state`, divergence included."""
     lost = ~jnp.isfinite(features).reshape(len(features), -1).all(axis=1)
     return status_of(state).noting(Failure.DIVERGED, lost.any(), lost.argmax())
+
+
+def runs_away(features: Any, inputs: Any) -> Any:
+    """Whether the features grow exponentially though the inputs do not. For NumPy or JAX."""
+    if (quarter := len(features) // 4) < 4:  # A start from rest may grow for a few steps.
+        return False
+    states, drive = (abs(x[: 4 * quarter]).reshape(4, -1).max(axis=1) for x in (features, inputs))
+    return (states[1:] > _RUNAWAY * states[:-1]).all() & (drive[3] <= 2 * drive[:3].max())
 
 
 def raise_failure(reservoir: Reservoir, status: Status, result: PyTree) -> None:

@@ -20,7 +20,7 @@ from jaxrc.reservoirs.shifting import Shifting
 from jaxrc.reservoirs.sizing import TOLERATED, Sized
 from jaxrc.reservoirs.status import Failure, Status
 from jaxrc.running.attempts import first_fit, refined, refining, resized
-from jaxrc.running.failure import outcome, raise_failure
+from jaxrc.running.failure import outcome, raise_failure, runs_away
 from jaxrc.tasks.task import Task
 
 _SPARE_REFINEMENT = 8
@@ -104,14 +104,15 @@ def _compiled(reservoir: Reservoir, inputs: Inputs, spare: int) -> tuple[Feature
     return first_fit(attempts, (reservoir, inputs))
 
 
-@eqx.filter_jit
-def _within(ahead: Any, allowed: int, features: Features, status: Status) -> tuple:
-    status = status.noting(Failure.LOOK_AHEAD, ahead > allowed, ahead, allowed)
-    return features * jnp.where(ahead > allowed, jnp.nan, 1), status
+def _fit_to_score(ahead: Any, allowed: int, inputs: Any, features: Any, status: Status) -> tuple:
+    """The status of a run that a readout is to be fitted to, and whether that adds a failure."""
+    cheats, explodes = ahead > allowed, runs_away(features, inputs)
+    status = status.noting(Failure.DIVERGED, explodes & (status.code == 0), len(features) - 1)
+    return status.noting(Failure.LOOK_AHEAD, cheats, ahead, allowed), cheats | explodes
 
 
 def drive(reservoir: Reservoir, inputs: ArrayLike, lookahead: int | None = None) -> Run:
-    """A whole run, which fails if it sees more than `lookahead` steps ahead."""
+    """A whole run. For a task, which has a `lookahead`, it must also be fit to be scored."""
     reservoir, inputs = prepare(reservoir, inputs)
     if on_host((reservoir, inputs)) is None or is_traced(jax.device_put(0)):  # Under jit or vmap.
         spare = _spare_refinement(reservoir, inputs)
@@ -121,11 +122,10 @@ def drive(reservoir: Reservoir, inputs: ArrayLike, lookahead: int | None = None)
             lambda r: serial(for_compiling(r), inputs), reservoir
         )
     if lookahead is not None:
-        ahead = reservoir.lookahead
-        if isinstance(ahead, jax.Array):
-            features, status = _within(ahead, lookahead, features, status)
-        elif ahead > lookahead:
-            status = Status(np.int32(Failure.LOOK_AHEAD), np.array([ahead, lookahead, 0]))
+        known = on_host(facts := (reservoir.lookahead, lookahead, inputs, features, status))
+        status, failed = _fit_to_score(*(known or facts))
+        if known is None or failed:
+            features *= jnp.where(failed, jnp.nan, 1)
     return Run(reservoir, features, status)
 
 
