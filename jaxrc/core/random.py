@@ -43,8 +43,8 @@ def uniform(key: PRNGKeyArray, shape: tuple[int, ...], low: Any = 0.0, high: Any
 
 
 def normal(key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
-    """Standard normal values."""
-    return jax.random.normal(key, shape, jnp.float32).astype(float_type())
+    """The values of `jax.random.normal` in float32, but rounded only in the working precision."""
+    return 2**0.5 * jax.lax.erf_inv(uniform(key, shape, -1, 1) + 2**-24)
 
 
 def noise_at(key: Integers, steps: Array, shape: tuple[int, ...], stream: int = 1) -> Array:
@@ -82,7 +82,7 @@ def host_uniform(key: Words, shape: tuple[int, ...]) -> Float[np.ndarray, "..."]
 
 
 def host_normal(key: Words, shape: tuple[int, ...]) -> Float[np.ndarray, "..."]:
-    """The values of `normal`, to about 1e-6."""
+    """The values of `normal`."""
     from scipy.special import ndtri  # Slow to import.
 
     return ndtri(host_uniform(key, shape) + 2**-25)
