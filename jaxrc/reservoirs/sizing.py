@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from jaxrc.core.arrays import on_host
-from jaxrc.core.parameters import assign, bookkeeping
+from jaxrc.core.parameters import Module, assign, bookkeeping, map_parts, parts
 from jaxrc.reservoirs.base import BuiltIn
 
 TOLERATED = 2
@@ -117,3 +117,16 @@ class Sized(BuiltIn):
             return self
         coverage = self.coverage._replace(refinement=factor * self.coverage.refinement)
         return assign(self, coverage=coverage, substeps=factor * self.substeps)
+
+
+def widened(reservoir: Module, other: Module, *, step: bool = True) -> Module:
+    """`reservoir` with the buffers of `other` where they are longer, and if asked its step too."""
+    others = iter(parts(other, Sized))
+
+    def widen(part: Sized) -> Sized:
+        twin = next(others)
+        names = [field.name for field in dataclasses.fields(part) if "size" in field.metadata]
+        names = [name for name in names if step or name not in ("substeps", "block_split")]
+        return assign(part, **{n: max(getattr(part, n), getattr(twin, n)) for n in names})
+
+    return map_parts(reservoir, Sized, widen)
