@@ -6,13 +6,6 @@ os.environ.setdefault("MPLBACKEND", "Agg")
 # The matrices are small and two test processes share the cores.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
-# The inputs are small too, so compiling takes longer than running.
-os.environ.setdefault(
-    "XLA_FLAGS",
-    "--xla_backend_optimization_level=0 "
-    "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters",
-)
-
 import jax
 import numpy as np
 import pytest
@@ -48,7 +41,8 @@ def compilations():
 
 
 @pytest.fixture(autouse=True, scope="module")
-def release_executables():
-    """Each executable holds memory maps, of which a process may have only so many."""
+def compiler(request):
+    """Compile as users do, except in modules that set QUICK_COMPILE and only test plumbing."""
+    jax.config.update("jax_disable_most_optimizations", hasattr(request.module, "QUICK_COMPILE"))
     yield
-    jax.clear_caches()
+    jax.clear_caches()  # Each executable holds memory maps, of which a process has only so many.

@@ -43,7 +43,7 @@ def test_a_series_is_forecast_and_its_correlation_is_flagged(call, tmp_path, rng
     np.savetxt("wave.txt", np.sin(0.3 * np.arange(200)) + 0.01 * rng.normal(size=200))
     text = call("evaluate", "--series", "wave.txt", "--horizon", "2", *SMALL, "--plot", "e.png")
     assert float(text.split("\nNMSE")[1].split()[0]) < 0.01
-    assert "unreliable" in text and "by surrogate" in text
+    assert "not available" in text and "by surrogate" in text
     assert (tmp_path / "e.png").stat().st_size > 1000
 
 

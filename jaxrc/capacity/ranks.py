@@ -8,12 +8,11 @@ from jaxrc.capacity.estimate import probe
 from jaxrc.core.checks import as_count
 from jaxrc.numerics.lapack import svd
 from jaxrc.reservoirs.base import Reservoir
-from jaxrc.running.run import aligned, checked, prepare
+from jaxrc.running.run import prepare, serial, summarise
 
 
-@eqx.filter_jit
-def _final_states(reservoir: Reservoir, streams: Array) -> Array:
-    return lax.map(lambda inputs: aligned(reservoir, inputs)[-1], streams, batch_size=16)
+def _last(features: Array) -> Array:
+    return features[-1]
 
 
 def _rank(
@@ -29,13 +28,13 @@ def _rank(
         raise ValueError(f"tolerance must be between 0 and 1, got {tolerance}")
     reservoir, example = prepare(reservoir, probe(reservoir, steps, key))
     if streams is None:
-        streams = 2 * eqx.filter_eval_shape(aligned, reservoir, example).shape[1] + 2
+        streams = 2 * eqx.filter_eval_shape(serial, reservoir, example)[0].shape[1] + 2
     streams = as_count("streams", streams, 2)
     varied = probe(reservoir, streams * steps, key).reshape(streams, steps, -1)
     similar = varied.at[:, steps - shared :].set(varied[0, steps - shared :])
 
     def spectrum(inputs: Array) -> Array:
-        states = checked(reservoir, _final_states(reservoir, inputs))
+        states = summarise(reservoir, _last, inputs)
         return svd(lax.stop_gradient(states - states.mean(axis=0)), compute_uv=False)
 
     # Both ranks are measured against one scale, or a reservoir that forgets nearly all would have

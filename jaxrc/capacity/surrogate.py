@@ -1,20 +1,19 @@
 """A reservoir's polynomial expansion (Eq. S16 of Hülser et al.), as a reservoir."""
 
-from typing import Any, Self
+from typing import Any
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from jaxrc.core.arrays import Scalar, matmul
-from jaxrc.core.checks import require
-from jaxrc.core.parameters import key_field, parameter
+from jaxrc.core.parameters import parameter
 from jaxrc.core.random import noise_at
 from jaxrc.numerics.polynomials import Basis
 from jaxrc.numerics.terms import expand, factors
-from jaxrc.reservoirs.base import Features, Inputs, KnownInputs, Reservoir
+from jaxrc.reservoirs.base import Features, Inputs, Seeded
+from jaxrc.reservoirs.status import Failure, Status
 
 MARGIN = 0.2
 """How far an input may leave the measured range, as a share of that range."""
@@ -32,16 +31,7 @@ def _placed(limits: Array, centres: Array, inputs: Any) -> tuple[Array, Array]:
     return inputs, abs(inputs - (low + high) / 2) <= (0.5 + MARGIN) * (high - low)
 
 
-@jax.jit
-def _inside(limits: Array, centres: Array, inputs: Any) -> Array:
-    return _placed(limits, centres, inputs)[1]
-
-
-def _text(limits: Any) -> str:
-    return " and ".join(f"{low:.3g} to {high:.3g}" for low, high in np.asarray(limits).T)
-
-
-class Surrogate(Reservoir):
+class Surrogate(Seeded):
     """Polynomials of past inputs plus noise, standing in for a measured reservoir.
 
     `rc.identify` makes one. Its inputs are in the units of the measured input.
@@ -60,7 +50,9 @@ class Surrogate(Reservoir):
     residual: Float[Array, "nodes nodes"] = parameter(ndim=2)
     variables: tuple[tuple[int, ...], ...] = eqx.field(static=True, repr=False, kw_only=True)
     noise: Scalar = parameter(1.0, must_be="non-negative")
-    key: Array = key_field()
+
+    def _complete(self) -> dict[str, Any]:
+        return self._record_draws(noise=True)
 
     @property
     def accepts(self) -> tuple[int]:
@@ -73,33 +65,19 @@ class Surrogate(Reservoir):
         degrees, lags = (variables >= 0).sum(axis=1), variables.max(axis=1) // self.accepts[0]
         return {int(d): int(lags[degrees == d].max()) + 1 for d in np.unique(degrees)}
 
-    def suited_to(self, inputs: KnownInputs) -> Self:
-        if inputs is None:
-            return self
-        ends = np.stack([inputs.min(axis=0), inputs.max(axis=0)])
-        with jax.ensure_compile_time_eval():
-            inside = _inside(self.limits, self.basis.centre, ends)
-        require(
-            inside,
-            lambda: (
-                f"the inputs run from {_text(ends)}, but the reservoir was measured from "
-                f"{_text(self.limits)}, so the answer would be extrapolation. Give the task's "
-                "inputs in the units of the measured input, or measure over a wider range"
-            ),
-        )
-        return self
-
-    def init(self) -> tuple[Inputs, Array]:
+    def init(self) -> tuple[Inputs, Array, Status]:
         past = jnp.tile(self.basis.centre[0], (max(self.lags.values()) - 1, 1))
-        return past, jnp.zeros((), jnp.int32)
+        return past, jnp.zeros((), jnp.int32), Status.sound()
 
     def advance(self, state: tuple, inputs: Inputs) -> tuple[tuple, Features]:
-        past, step = state
+        past, step, status = state
         inputs, inside = _placed(self.limits, self.basis.centre, inputs)
         known = jnp.concatenate([past, inputs])
         chosen = factors(np.array(self.variables), self.accepts[0])
         features = expand(self.basis.table(known), chosen, len(past), self.coefficients)
         draws = noise_at(self.key, step + jnp.arange(len(inputs), dtype=jnp.int32), self.mean.shape)
         features += self.mean + self.noise * matmul(draws, self.residual)
-        features *= jnp.where(inside.all(axis=1, keepdims=True), 1, jnp.nan)
-        return (known[len(inputs) :], step + len(inputs)), features
+        row, channel = jnp.unravel_index(inside.argmin(), inside.shape)
+        quoted = inputs[row, channel], *self.limits[:, channel]
+        status = status.noting(Failure.OUT_OF_RANGE, ~inside.all(), *quoted)
+        return (known[len(inputs) :], step + len(inputs), status), status.spoil(features)

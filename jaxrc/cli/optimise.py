@@ -10,7 +10,7 @@ import jaxrc as rc
 from jaxrc.cli import options as o
 from jaxrc.cli import output
 from jaxrc.core.checks import unknown
-from jaxrc.core.parameters import field_at, paths
+from jaxrc.core.parameters import paths, value_at
 from jaxrc.core.printing import show
 from jaxrc.search.failures import tally
 
@@ -40,7 +40,7 @@ def _usual(reservoir: rc.Reservoir) -> dict[str, rc.Interval]:
     """The usual bounds on the parameters that matter most, widened to hold their values."""
     free = {}
     for name in (name for name in paths(reservoir) if name in _USUAL):
-        values = np.append(np.asarray(field_at(reservoir, name)[1]), _USUAL[name])
+        values = np.append(np.asarray(value_at(reservoir, name)), _USUAL[name])
         free[name] = rc.Interval(values.min(), values.max(), log=bool(values.min() > 0))
     if not free:
         raise ValueError(f"name the parameters to tune with --free {_FORM}")
@@ -110,7 +110,7 @@ def optimise(
         rc.save(save, best.reservoir)
 
     after = rc.evaluate(best.reservoir, problem, ridge)
-    values = {path: field_at(best.reservoir, path)[1] for path in tuned}
+    values = {path: value_at(best.reservoir, path) for path in tuned}
     result = {
         "task": name,
         "initial_nmse": before.test,

@@ -23,11 +23,10 @@ def is_traced(tree: PyTree) -> bool:
 
 def on_host(tree: PyTree) -> PyTree | None:
     """`tree` with NumPy arrays, or None where jit or vmap hides a value. `grad` hides none."""
-    leaves, structure = jax.tree.flatten(tree)
-    leaves = [jax.lax.stop_gradient(x) if is_traced(x) else x for x in leaves]
-    if is_traced(leaves):
+    tree = jax.tree.map(lambda x: jax.lax.stop_gradient(x) if is_traced(x) else x, tree)
+    if is_traced(tree):
         return None
-    return structure.unflatten(np.asarray(x) if is_numeric(x) else x for x in leaves)
+    return jax.tree.map(lambda x: np.asarray(x) if is_numeric(x) else x, tree)
 
 
 def host_if_known(tree: PyTree) -> PyTree:
@@ -40,7 +39,7 @@ def by_host(function: Callable, result: PyTree, *arrays: Any) -> PyTree:
     if (values := on_host(arrays)) is not None:
         return function(*values)
     return jax.pure_callback(
-        lambda *values: function(*on_host(values)),
+        lambda *values: function(*map(np.asarray, values)),
         result,
         *jax.lax.stop_gradient(arrays),
         vmap_method="sequential",

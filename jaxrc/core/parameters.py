@@ -91,7 +91,7 @@ def positive_setting(default: float | None) -> Any:
 
 def bookkeeping(default: Any = None) -> Any:
     """Declare a static field that jaxrc fills in. It has no path."""
-    options = {"static": True, "kw_only": True, "repr": False}
+    options: Any = {"static": True, "kw_only": True, "repr": False}
     return eqx.field(default=default, metadata={"bookkeeping": True}, **options)
 
 

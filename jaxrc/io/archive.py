@@ -90,7 +90,7 @@ class _Reader:
     version: int
     classes: dict[str, type]
 
-    def array(self, number: int) -> np.ndarray:
+    def array(self, number: int) -> Any:
         with self.archive.open(f"{number}.npy") as stream:
             return np.lib.format.read_array(stream, allow_pickle=False)
 

@@ -17,7 +17,7 @@ from jaxrc.reservoirs.stuart_landau import StuartLandau
 
 def from_version_1(kind: type, values: dict[str, Any], build: Callable[[type, dict], Any]) -> Any:
     """The object that version 1 stored with these `values`."""
-    if np.shape(values.get("key")) == (4,):
+    if getattr(values.get("key"), "shape", None) == (4,):
         high, low = np.round(values["key"]).astype(np.uint32).reshape(2, 2)
         values["key"] = (stored_key if issubclass(kind, Seeded) else as_key)(high * 2**16 + low)
     if issubclass(kind, StuartLandau | LangKobayashi) and values["initial"] is None:

@@ -27,7 +27,11 @@ _OSCILLATOR = f"{_DELAY} pump phase frequency nonlinearity shear saturates"
 _LINEAR = "coverage alpha epsilon dt discrete"
 TABLE: dict[str, tuple[type, str]] = {
     "Basis": (Basis, "gain centre previous"),
-    "Capacity": (Capacity, "raw threshold rank ridge projections transform layout steps"),
+    "Capacity": (
+        Capacity,
+        "raw threshold rank ridge projections transform layout steps unbiased freedom strongest "
+        "influences scale input_moments",
+    ),
     "Classifier": (Classifier, "model classes pooling"),
     "Coverage": (sizing.Coverage, "ranges amplitude refinement"),
     "Detector": (compose.Detector, "key drawn reservoir noise bits limits"),
@@ -49,7 +53,7 @@ TABLE: dict[str, tuple[type, str]] = {
     ),
     "NVAR": (nvar.NVAR, "lags basis"),
     "Network": (network.Network, f"{_LINEAR} adjacency weights"),
-    "Optimum": (Optimum, "reservoir loss history interrupted"),
+    "Optimum": (Optimum, "reservoir loss history interrupted at_bounds failures"),
     "Parallel": (compose.Parallel, "first second"),
     "Ring": (nodes.Ring, f"{_OSCILLATOR} oscillators"),
     "Scores": (Scores, "train validation test rounding_limited"),
@@ -62,9 +66,10 @@ TABLE: dict[str, tuple[type, str]] = {
     ),
     "Task": (
         Task,
-        "inputs targets washout train validation test lookahead horizon units cutoffs",
+        "inputs targets washout train validation test lookahead horizon units cutoffs names "
+        "offsets variations",
     ),
-    "TaskWeights": (TaskWeights, "amplitudes autocorrelation layout train"),
+    "TaskWeights": (TaskWeights, "amplitudes autocorrelation layout train input_moments"),
     "Terms": (Terms, "lags channels"),
 }
 TAGS = {kind: tag for tag, (kind, _) in TABLE.items()}

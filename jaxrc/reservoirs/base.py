@@ -8,7 +8,6 @@ import equinox as eqx
 import jax
 from jaxtyping import Array, Float, PyTree
 
-from jaxrc.core.integers import Integers
 from jaxrc.core.parameters import bookkeeping
 from jaxrc.core.printing import Printed
 from jaxrc.core.random import stored_key
@@ -82,7 +81,7 @@ class Seeded(BuiltIn):
         drawn: The names of what the key decides. A new key draws these again, and nothing else.
     """
 
-    key: Integers = eqx.field(default=None, converter=stored_key, kw_only=True, repr=False)
+    key: Any = eqx.field(default=None, converter=stored_key, kw_only=True, repr=False)
     drawn: tuple[str, ...] = bookkeeping(())
     _shaped_by: ClassVar[dict[str, tuple[str, ...]]] = {}
     """For each array that can be drawn, the settings that give its shape."""

@@ -88,10 +88,10 @@ def cover(reservoir: Module, /, *, inputs: Any = None, **ranges: Iterable) -> Mo
         # Both ends are checked, and one stands in for an absent value.
         ends = [replace(reservoir, **{path: np.full(shape, f(values))}) for f in (np.min, np.max)]
         reservoir, (owner, _, name) = ends[0] if own is None else reservoir, path.rpartition(".")
-        part = value_at(reservoir, owner) if owner else reservoir
+        part: Any = value_at(reservoir, owner) if owner else reservoir
         if isinstance(part, Sized):
-            part = assign(part, coverage=part.coverage.including(**{name: values}))
-            reservoir = edit(reservoir, {owner: part}) if owner else part
+            wider: Any = assign(part, coverage=part.coverage.including(**{name: values}))
+            reservoir = edit(reservoir, {owner: wider}) if owner else wider
     peak = 0.0 if inputs is None else float(np.abs(np.asarray(as_floats("inputs", inputs))).max())
 
     def resized(part: Sized) -> Sized:

@@ -150,7 +150,7 @@ class DelayReservoir(Sized, Seeded):
         components = rest if isinstance(rest, tuple) else (rest,)
         if any(isinstance(x, list) or np.ndim(x) or np.iscomplexobj(x) for x in components):
             raise TypeError(f"rest must return a real number or a tuple of them, got {rest!r}")
-        if np.shape(self.initial) not in ((), (len(components),)):
+        if self.initial is not None and self.initial.shape not in ((), (len(components),)):
             raise ValueError(f"initial must be one number or {len(components)}, one for each part")
         draws = self._record_draws(mask=self.mask is None, noise=self.noise is not None)
         mask = self._draw_mask() if self.mask is None else self.mask
@@ -252,8 +252,7 @@ class DelayReservoir(Sized, Seeded):
         )
         ends = tuple(x[self.substeps - 1 :: self.substeps] for x in nodes)
         features = self.output(ends if isinstance(self.rest(), tuple) else ends[0])
-        node, *reached = lax.stop_gradient((self, inputs, state.node, ends))
-        status = node._checked(state.status, *reached)
+        status = DelayReservoir._checked(*lax.stop_gradient((self, state, inputs, ends)))
         state = DelayState(
             tuple(x[0] for x in rows(nodes, count * steps - 1, 1)),
             rows(line, count * steps, length(state.history)),
@@ -262,10 +261,10 @@ class DelayReservoir(Sized, Seeded):
         )
         return state, status.spoil(features.reshape(len(inputs), self.nodes))
 
-    def _checked(self, status: Status, inputs: Inputs, first: State, states: State) -> Status:
-        """`status`, with any way in which the sizes did not serve this stretch of a run."""
+    def _checked(self, start: DelayState, inputs: Inputs, states: State) -> Status:
+        """The status after a stretch of a run, which the sizes may not have served."""
         step, held = self.step_size, self.history_cycles * self.clock
-        status = status.noting(Failure.SHORT_BUFFER, self.delay >= held, self.delay, held)
+        status = start.status.noting(Failure.SHORT_BUFFER, self.delay >= held, self.delay, held)
         status = status.noting(Failure.COARSE_STEP, self.delay < 0.999 * step, step / self.delay)
         if not self.chooses_step:
             return status
@@ -275,7 +274,7 @@ class DelayReservoir(Sized, Seeded):
             low, high = (jnp.stack([end(x) for x in states]) for end in (jnp.min, jnp.max))
             reached = _rate_within(self._equation, low, high, drive) * step / RESOLUTION
             # An unstable step overstates the rate, or leaves none to measure.
-            reached = jnp.where(reached < 8, reached, 8 * jnp.isfinite(first[0]).all())
+            reached = jnp.where(reached < 8, reached, 8 * jnp.isfinite(start.node[0]).all())
             excess = jnp.maximum(excess, reached)
         return status.noting(Failure.COARSE_STEP, excess > TOLERATED, excess)
 
@@ -310,7 +309,7 @@ def _rate_within(node: DelayReservoir, low: Array, high: Array, drive: Scalar) -
         jacobian = jax.jacfwd(node._slope, (0, 1))(state, delayed, probe[2] * drive)
         return jnp.abs(jnp.asarray(jacobian)).sum(axis=(1, 2)).max()
 
-    return 1.4 * jnp.nanmax(jax.vmap(row_sum)(probes.T.astype(low.dtype)))
+    return 1.4 * jnp.nanmax(jax.vmap(row_sum)(jnp.asarray(probes.T, low.dtype)))
 
 
 def _round_up(substeps: float) -> int:

@@ -13,7 +13,6 @@ from jaxrc.numerics.terms import Lags, Terms, as_lags, design_matrix
 from jaxrc.reservoirs.base import BuiltIn, Features, Inputs
 
 _BASES = {"legendre": legendre, "monomial": monomials}
-MOST_TERMS = 20_000
 
 
 class NVAR(BuiltIn):
@@ -34,7 +33,7 @@ class NVAR(BuiltIn):
             raise unknown("basis", self.basis, _BASES)
         pairs = isinstance(self.lags, tuple) and all(isinstance(x, tuple) for x in self.lags)
         lags: Mapping = dict(self.lags) if pairs else self.lags  # type: ignore[assignment]
-        Terms(as_lags(lags)).refuse_above(MOST_TERMS)
+        Terms(as_lags(lags)).require_regressable()
         return {"lags": as_lags(lags)}
 
     def init(self) -> Inputs:
@@ -42,7 +41,7 @@ class NVAR(BuiltIn):
 
     def advance(self, state: Inputs, inputs: Inputs) -> tuple[Inputs, Features]:
         terms = Terms(self.lags, inputs.shape[1])
-        terms.refuse_above(MOST_TERMS)
+        terms.require_regressable()
         known = extended(state, inputs)
         table = _BASES[self.basis](terms.degree, terms.channels).table(known)
         return known[len(inputs) :], design_matrix(terms, table)

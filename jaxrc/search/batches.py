@@ -11,8 +11,9 @@ import numpy as np
 
 from jaxrc.core.arrays import float_type
 from jaxrc.core.checks import NeedsValuesError
-from jaxrc.core.parameters import cover, field_at, replace, reseeded
+from jaxrc.core.parameters import value_at
 from jaxrc.reservoirs.base import Reservoir
+from jaxrc.reservoirs.copies import cover, replace, reseeded
 from jaxrc.search.devices import usable_devices
 from jaxrc.search.grid import Grid
 from jaxrc.search.job import Job, is_key
@@ -82,7 +83,7 @@ class Structure:
                 n: np.stack([c.get(n, first[n]) for c in changes]) for n in sorted(self._drawn)
             }
         for name in grid.continuous:
-            shape = field_at(self.reservoir, name)[1].shape
+            shape = np.shape(value_at(self.reservoir, name))
             rows = grid.values[name][grid.positions(name, points)]
             values[name] = np.array([np.broadcast_to(row, shape) for row in rows], float_type())
         return drawn, values

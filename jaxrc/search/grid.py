@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxrc.core.checks import as_count, as_floats, as_numbers, unknown
-from jaxrc.core.parameters import field_at, is_continuous, paths
+from jaxrc.core.parameters import is_continuous, paths, value_at
 from jaxrc.reservoirs.base import Reservoir
 
 MOST_POINTS = 10_000_000
@@ -51,7 +51,7 @@ class Grid:
     def _axis(self, reservoir: Reservoir, name: str, axis: Any) -> Any:
         if name in self.continuous:
             as_floats(name, axis)
-            values, shape = as_numbers(name, axis), np.shape(field_at(reservoir, name)[1])
+            values, shape = as_numbers(name, axis), np.shape(value_at(reservoir, name))
             if values.shape[1:] not in ((), shape):
                 raise ValueError(
                     f"each value of {name} must have shape {shape}, got {values.shape[1:]}"

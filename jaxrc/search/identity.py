@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from jaxrc.core.arrays import float_type
-from jaxrc.core.parameters import field_at, paths
+from jaxrc.core.parameters import paths, value_at
 from jaxrc.reservoirs.base import Reservoir
 from jaxrc.search.grid import Grid
 from jaxrc.search.job import parameters
@@ -41,7 +41,7 @@ def _is_plain(value: Any) -> bool:
 
 def describe(reservoir: Reservoir, grid: Grid) -> dict[str, dict[str, Any]]:
     """What a store's coordinates do not tell: the values that are not swept, and swept vectors."""
-    settings = {path: field_at(reservoir, path)[1] for path in paths(reservoir)}
+    settings = {path: value_at(reservoir, path) for path in paths(reservoir)}
     values: dict[str, Any] = {path: v for path, v in settings.items() if _is_plain(v)}
     values |= {path: repr(value) for path, value in values.items() if isinstance(value, tuple)}
     values |= {path: _summary(value) for path, value in parameters(reservoir).items()}

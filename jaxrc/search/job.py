@@ -9,8 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrc.core.parameters import field_at, is_continuous, paths, replace, reseeded, with_leaves
+from jaxrc.core.parameters import edit, is_continuous, paths, value_at
 from jaxrc.reservoirs.base import Reservoir
+from jaxrc.reservoirs.copies import replace, reseeded
 from jaxrc.search.devices import usable_devices
 from jaxrc.search.failures import reason_for
 from jaxrc.search.program import Program
@@ -31,7 +32,7 @@ def _each(function: Callable, reservoir: Reservoir, drawn: dict, values: Rows) -
             impl = jax.random.key_impl(leaves[n]) if is_key(leaves[n]) else None
             leaves[n] = data if impl is None else jax.random.wrap_key_data(data, impl=impl)
         return jax.tree.map(
-            jnp.asarray, function(with_leaves(jax.tree.unflatten(structure, leaves), values))
+            jnp.asarray, function(replace(jax.tree.unflatten(structure, leaves), **values))
         )
 
     if any(len(rows) > 1 for rows in jax.tree.leaves((drawn, values))):
@@ -95,7 +96,7 @@ class Job:
         if "seed" in point:
             reservoir = reseeded(reservoir, point["seed"])
         for name, value in continuous.items():
-            continuous[name] = np.broadcast_to(value, np.shape(field_at(reservoir, name)[1]))
+            continuous[name] = np.broadcast_to(value, np.shape(value_at(reservoir, name)))
         reservoir = nudged(replace(reservoir, **continuous), nudge)
         try:
             result = self.function(reservoir)
@@ -112,12 +113,12 @@ def nudged(reservoir: Reservoir, share: float) -> Reservoir:
     scalars = {
         path: jax.device_put(np.asarray(value) * (1 + share))
         for path, value in parameters(reservoir).items()
-        if value.ndim == 0
+        if np.ndim(value) == 0
     }
-    return with_leaves(reservoir, scalars)
+    return edit(reservoir, scalars)
 
 
 def parameters(reservoir: Reservoir) -> dict[str, Any]:
     """The continuous parameters that a reservoir has, by path."""
-    values = {p: field_at(reservoir, p)[1] for p in paths(reservoir) if is_continuous(reservoir, p)}
+    values = {p: value_at(reservoir, p) for p in paths(reservoir) if is_continuous(reservoir, p)}
     return {path: value for path, value in values.items() if value is not None}

@@ -10,7 +10,7 @@ from jaxtyping import PRNGKeyArray
 
 from jaxrc.core.arrays import Scalar, columns, in_working_precision
 from jaxrc.core.checks import unknown
-from jaxrc.core.parameters import replace
+from jaxrc.reservoirs.copies import replace
 from jaxrc.reservoirs.modal import Modal, modulation
 from jaxrc.search.annealing import Annealing
 from jaxrc.search.optimise import Optimum, minimise
@@ -132,7 +132,7 @@ def optimise_modes(
             latest = task.lookahead * float(modal.dt)
             modal = replace(modal, shifts=np.minimum(np.asarray(modal.shifts), latest))
         space = Space(modal, bounds)
-        ahead = max(int(corner.lookahead) for corner in space.corners())
+        ahead = int(space.realised(np.ones_like(space.start)).lookahead)
         loss = _TrainingError(_training_part(task, min(ahead, task.lookahead)), penalty)
         if ahead > task.lookahead:
             loss(modal)  # Raises, and says why.

@@ -12,18 +12,11 @@ from jaxtyping import Array, ArrayLike, Float
 
 from jaxrc.core.arrays import float_type
 from jaxrc.core.checks import as_numbers
-from jaxrc.core.parameters import (
-    assign,
-    corners,
-    cover,
-    field_at,
-    is_continuous,
-    replace,
-    widened,
-    with_leaves,
-)
+from jaxrc.core.parameters import assign, is_continuous, value_at
 from jaxrc.core.printing import show
 from jaxrc.reservoirs.base import Reservoir
+from jaxrc.reservoirs.copies import cover, replace
+from jaxrc.reservoirs.sizing import widened
 
 Point = Float[Array, " coordinates"]
 _NEAR_BOUND = 1e-3
@@ -71,7 +64,7 @@ class Space(eqx.Module):
         self.low, self.high, self.start = (
             x.astype(float_type()) for x in (low, high, start.clip(0, 1))
         )
-        self.shapes = tuple((path, field_at(reservoir, path)[1].shape) for path in free)
+        self.shapes = tuple((path, np.shape(value_at(reservoir, path))) for path in free)
 
     def _by_name(self, flat: Any) -> dict[str, Any]:
         ends = np.cumsum([0] + [np.prod(shape, dtype=int) for _, shape in self.shapes])
@@ -93,7 +86,7 @@ class Space(eqx.Module):
 
     def at(self, point: Point) -> Any:
         """The reservoir at `point`, with the sizes of this space."""
-        return with_leaves(self.reservoir, self.values(point))
+        return replace(self.reservoir, **self.values(point))
 
     def realised(self, point: Point | np.ndarray) -> Reservoir:
         """The reservoir at a concrete `point`, checked and with its own sizes."""
@@ -105,16 +98,14 @@ class Space(eqx.Module):
 
     def covering_bounds(self) -> "Space":
         """This space, with sizes that serve all of it."""
-        return assign(self, reservoir=cover(self.reservoir, **self._ranges()))
+        return assign(
+            self, reservoir=widened(self.reservoir, cover(self.reservoir, **self._ranges()))
+        )
 
     def covering_point(self, point: np.ndarray, whole: "Space") -> "Space":
         """This space, with a step that also serves `point` and the buffers of `whole`."""
-        roomy = widened(self.reservoir, whole.reservoir, accuracy=False)
+        roomy = widened(self.reservoir, whole.reservoir, step=False)
         return assign(self, reservoir=widened(roomy, self.realised(point)))
-
-    def corners(self) -> list[Reservoir]:
-        """The reservoirs that need the largest sizes."""
-        return corners(self.reservoir, self._ranges())
 
     def at_bounds(self, point: np.ndarray) -> tuple[str, ...]:
         """The parameters that have an entry on a bound, which a descent only ever nears."""
@@ -136,7 +127,7 @@ class Space(eqx.Module):
 
 def _coordinates(reservoir: Reservoir, path: str, interval: Interval) -> np.ndarray:
     """The rows low, high, log and value for one parameter."""
-    value = field_at(reservoir, path)[1]
+    value = value_at(reservoir, path)
     if not isinstance(interval, Interval):
         raise TypeError(f"free[{path!r}] must be an rc.Interval, got {interval!r}")
     if not is_continuous(reservoir, path):
@@ -145,12 +136,12 @@ def _coordinates(reservoir: Reservoir, path: str, interval: Interval) -> np.ndar
         raise ValueError(f"{path} is None: give it a starting value with rc.replace")
     try:
         rows = [
-            np.broadcast_to(np.asarray(x, float), value.shape)
+            np.broadcast_to(np.asarray(x, float), np.shape(value))
             for x in (*dataclasses.astuple(interval), value)
         ]
     except ValueError:
         raise ValueError(
-            f"the bounds of {path} must be numbers or have its shape, {value.shape}"
+            f"the bounds of {path} must be numbers or have its shape, {np.shape(value)}"
         ) from None
     low, high, _, start = rows
     slack = 1e-6 * np.maximum(np.abs(low), np.abs(high))

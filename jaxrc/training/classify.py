@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from typing import Any
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
@@ -15,29 +14,25 @@ from jaxrc.core.arrays import columns
 from jaxrc.core.checks import NeedsValuesError, as_numbers, as_series, unknown
 from jaxrc.core.printing import Printed
 from jaxrc.numerics.batching import bucket, resize
-from jaxrc.reservoirs.base import Reservoir
-from jaxrc.running.run import aligned, checked, prepare
+from jaxrc.reservoirs.base import Features, Reservoir
+from jaxrc.running.run import prepare, summarise
 from jaxrc.tasks.channels import Channels, by_name, column_names, large_offset
 from jaxrc.training.fit import absorb
-from jaxrc.training.model import Model
+from jaxrc.training.model import Model, in_own_precision
 from jaxrc.training.readout import Ridge, readout
 
 _BATCH = 16  # Sequences that run side by side. One size means one compilation for each length.
 
 
-@eqx.filter_jit
-def _pool_batch(
-    reservoir: Reservoir, batch: np.ndarray, lengths: np.ndarray, pooling: str
-) -> Array:
-    def pool(inputs: Any, length: Any) -> Array:
-        features = aligned(reservoir, inputs)
-        if pooling == "last":
-            return features[length - 1]
-        return (
-            jnp.where(jnp.arange(len(inputs))[:, None] < length, features, 0).sum(axis=0) / length
-        )
+def _mean(features: Features, length: Array) -> Array:
+    return jnp.where(jnp.arange(len(features))[:, None] < length, features, 0).sum(axis=0) / length
 
-    return jax.vmap(pool)(batch, lengths)
+
+def _last(features: Features, length: Array) -> Array:
+    return features[length - 1]
+
+
+_POOLINGS = {"mean": _mean, "last": _last}
 
 
 def _as_list(sequences: Any) -> list:
@@ -59,7 +54,7 @@ def _pooled(
     series = [columns(s) for s in series]
     if len({s.shape[1] for s in series}) != 1:
         raise ValueError("sequences must all have the same number of channels")
-    reservoir = prepare(reservoir, xp.concatenate(series))[0]
+    reservoir = prepare(reservoir, series[0])[0]
     groups = defaultdict(list)
     for number, one in enumerate(series):
         groups[bucket(len(one))].append(number)
@@ -69,9 +64,9 @@ def _pooled(
             members = resize(np.array(numbers[start : start + _BATCH]), _BATCH)
             batch = xp.stack([resize(series[n], steps) for n in members])
             lengths = np.array([len(series[n]) for n in members])
-            pooled.append(_pool_batch(reservoir, batch, lengths, pooling))
+            pooled.append(summarise(reservoir, _POOLINGS[pooling], batch, lengths))
             order.extend(members)
-    return checked(reservoir, jnp.concatenate(pooled)[np.unique(order, return_index=True)[1]])
+    return jnp.concatenate(pooled)[np.unique(order, return_index=True)[1]]
 
 
 class Classifier(Printed):
@@ -81,6 +76,7 @@ class Classifier(Printed):
     classes: tuple = eqx.field(static=True)
     pooling: str = eqx.field(static=True)
 
+    @in_own_precision
     def scores(self, sequences: Iterable[ArrayLike]) -> Float[Array, "sequences classes"]:
         """The output for each class; about 1 for the right one. Differentiable."""
         model = self.model
@@ -138,8 +134,8 @@ def fit_classifier(
         ridge: As for `fit` with no validation split.
         pooling: "mean" averages a sequence's features over time; "last" takes its last row.
     """
-    if pooling not in ("mean", "last"):
-        raise unknown("pooling", pooling, ("mean", "last"))
+    if pooling not in _POOLINGS:
+        raise unknown("pooling", pooling, _POOLINGS)
     penalty, sequences = Ridge.parse(ridge), _as_list(sequences)
     labels, channels = _as_labels(labels, len(sequences)), _channels_of(sequences)
     features = _pooled(reservoir, sequences, channels, pooling)

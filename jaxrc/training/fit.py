@@ -11,19 +11,14 @@ from jaxtyping import Array, Int
 
 from jaxrc.core.arrays import Scalar, columns, is_traced
 from jaxrc.core.checks import NeedsValuesError, as_numbers, require
-from jaxrc.core.parameters import widened
 from jaxrc.numerics.batching import bucket, resize
 from jaxrc.numerics.least_squares import Factor, factorise
 from jaxrc.reservoirs.base import Features, Reservoir
-from jaxrc.running.run import DivergenceError, aligned, checked, prepare
+from jaxrc.running.run import drive
 from jaxrc.tasks.task import SPLITS, Task
 from jaxrc.training.metrics import delta, nmse
 from jaxrc.training.model import Model
 from jaxrc.training.readout import Fitted, Readout, Ridge, readout
-
-# States run away if their peak grows by this factor in each quarter of a run. No bounded response
-# does, and even t³ grows by less than 3 in the last quarter.
-_RUNAWAY = 10
 
 
 class Scores(Fitted):
@@ -42,50 +37,6 @@ def check_task(task: Task) -> None:
     """Raise unless `task` is a task."""
     if not isinstance(task, Task):
         raise TypeError(f"task must be an rc.Task, got {type(task).__name__}")
-
-
-def _runs_away(features: Any, inputs: Any) -> Any:
-    """Whether the features grow exponentially though the inputs do not. For NumPy or JAX."""
-    if (quarter := len(features) // 4) < 4:  # A start from rest may grow for a few steps.
-        return False
-    states, drive = (abs(x[: 4 * quarter]).reshape(4, -1).max(axis=1) for x in (features, inputs))
-    return (states[1:] > _RUNAWAY * states[:-1]).all() & (drive[3] <= 2 * drive[:3].max())
-
-
-@eqx.filter_jit
-def _nan_if_runaway(features: Features, inputs: Any) -> Features:
-    return features * jnp.where(_runs_away(features, inputs), jnp.nan, 1)
-
-
-def _bounded(reservoir: Reservoir, features: Features, inputs: Any) -> Features:
-    """Treat states that are on their way to overflow as if they had reached it."""
-    if is_traced(features):
-        return _nan_if_runaway(features, inputs)
-    if _runs_away(np.asarray(features), np.asarray(inputs)):
-        raise DivergenceError(
-            f"{type(reservoir).__name__} diverged: its states grow exponentially, to "
-            f"{np.abs(features).max():.1e}. Check its stability"
-        )
-    return features
-
-
-def features_for(reservoir: Reservoir, task: Task, inputs: Any) -> tuple[Reservoir, Features]:
-    """The sized reservoir, and its features on the rows of the task's targets.
-
-    A reservoir that sees further ahead than the task allows would read the answer. It is refused,
-    or gives NaN if its values are traced.
-    """
-    reservoir, inputs = prepare(reservoir, inputs)
-    ahead = reservoir.lookahead
-    if is_traced(ahead):
-        features = _bounded(reservoir, aligned(reservoir, inputs), inputs)
-        return reservoir, features * jnp.where(ahead > task.lookahead, jnp.nan, 1)
-    if int(ahead) > task.lookahead:
-        raise ValueError(
-            f"the reservoir looks {int(ahead)} step(s) ahead, but the task allows "
-            f"lookahead={task.lookahead}: it would read the answer. Make its shifts smaller"
-        )
-    return reservoir, _bounded(reservoir, checked(reservoir, aligned(reservoir, inputs)), inputs)
 
 
 @eqx.filter_jit
@@ -118,7 +69,7 @@ def _fit(features: Features, task: Task, ridge: Ridge, predict: bool = False) ->
 
 def _fit_many(reservoir: Reservoir, tasks: Iterable[Task], ridge: Ridge) -> Model:
     factors: dict[str, Any] = {"train": None, "validation": None}
-    first = widest = None
+    first = None
     for number, given in enumerate(tasks):
         check_task(given)
         first = first or given
@@ -127,15 +78,16 @@ def _fit_many(reservoir: Reservoir, tasks: Iterable[Task], ridge: Ridge) -> Mode
         except ValueError as error:
             raise ValueError(f"sequence {number} is unlike the first: {error}") from None
         steps = bucket(len(task.inputs))
-        sized, features = features_for(reservoir, task, resize(task.inputs, steps))
-        widest = widened(widest or sized, sized)
+        reservoir, features, _ = drive(
+            reservoir, resize(task.inputs, steps), task.lookahead
+        ).checked()
         for split in SPLITS[: 1 + (ridge.is_chosen and task.validation > 0)]:
             span = np.array([task.rows(split).start, task.rows(split).stop])
             factors[split] = absorb(factors[split], features, resize(task.targets, steps), span)
-    if first is None or widest is None:
+    if first is None:
         raise ValueError("task must be a task or some tasks, got an empty collection")
     fitted = readout(factors["train"], factors["validation"], first.targets.shape[1:], ridge)
-    return Model.of(widest, fitted, first.channels, first.horizon)
+    return Model.of(reservoir, fitted, first.channels, first.horizon)
 
 
 def fit(reservoir: Reservoir, task: Task | Iterable[Task], ridge: Any = "auto") -> Model:
@@ -154,9 +106,8 @@ def fit(reservoir: Reservoir, task: Task | Iterable[Task], ridge: Any = "auto") 
     check_task(task)
     channels, task = task.channels, task.without_offsets()
     needed = task.rows("validation" if ridge.is_chosen else "train").stop + task.lookahead
-    reservoir = prepare(reservoir, task.inputs)[0]
     inputs = resize(task.inputs, min(needed, len(task.inputs)))
-    features = features_for(reservoir, task, inputs)[1]
+    reservoir, features, _ = drive(reservoir, inputs, task.lookahead).checked()
     return Model.of(reservoir, _fit(features, task, ridge), channels, task.horizon)
 
 
@@ -193,7 +144,8 @@ def evaluate(
     ridge = Ridge.parse(ridge)
     check_task(task)
     offset, task = task.offsets[1], task.without_offsets()
-    scores = _score(features_for(reservoir, task, task.inputs)[1], task, ridge, metric, offset)
+    features = drive(reservoir, task.inputs, task.lookahead).checked().features
+    scores = _score(features, task, ridge, metric, offset)
     with contextlib.suppress(NeedsValuesError):
         for split in SPLITS:
             require(

@@ -4,18 +4,18 @@ from typing import Any
 
 import equinox as eqx
 import numpy as np
-from jaxtyping import ArrayLike, PyTree
+from jaxtyping import ArrayLike
 
 from jaxrc.core.checks import as_count
 from jaxrc.core.parameters import assign
 from jaxrc.core.printing import Printed
 from jaxrc.numerics.least_squares import Factor
 from jaxrc.reservoirs.base import Reservoir
-from jaxrc.running.run import advance, checked, prepare
+from jaxrc.running.stream import Stream, resume
 from jaxrc.tasks.channels import Channels
 from jaxrc.tasks.task import Task
 from jaxrc.training.fit import absorb
-from jaxrc.training.model import Model, require_causal
+from jaxrc.training.model import Model
 from jaxrc.training.readout import Ridge, readout
 
 
@@ -39,7 +39,7 @@ class Trainer(Printed):
     steps: int
     shape: tuple[int, ...] | None = eqx.field(static=True, repr=False)
     channels: tuple[Channels, ...] | None = eqx.field(repr=False)
-    state: PyTree | None = eqx.field(repr=False)
+    state: Stream | None = eqx.field(repr=False)
     factor: Factor | None = eqx.field(repr=False)
 
     def __init__(
@@ -60,13 +60,10 @@ class Trainer(Printed):
             )
         channels = self.channels or chunk.channels
         chunk = chunk.like(channels)
-        # The state's shape depends on the sizes, so a sequence keeps those of its first chunk.
-        sized = prepare(self.reservoir, chunk.inputs)[0]
-        reservoir = sized if self.state is None else self.reservoir
-        require_causal(reservoir, "incremental fitting")
-        state, features = advance(reservoir, self.state, chunk.inputs)
+        state, (reservoir, features, _) = resume(
+            self.reservoir, self.state, chunk.inputs, "incremental fitting"
+        )
         factor, span = self.factor, np.array([self.washout - self.steps, len(features)])
-        checked(reservoir, features)
         if span[0] < span[1]:
             factor = absorb(factor, features, chunk.targets, span)
         steps, shape = self.steps + len(features), chunk.targets.shape[1:]

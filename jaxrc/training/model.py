@@ -1,28 +1,28 @@
 """A reservoir with a fitted readout."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
 import jax
 import numpy as np
 from jax import lax
-from jaxtyping import Array, ArrayLike, Float, PyTree
+from jaxtyping import Array, ArrayLike, Float
 
-from jaxrc.core.arrays import Scalar, columns, in_working_precision, matmul
+from jaxrc.core.arrays import Scalar, columns, float_type, host_if_known, in_working_precision
 from jaxrc.core.checks import as_count, as_floats
 from jaxrc.core.parameters import assign
 from jaxrc.reservoirs.base import Features, Inputs, Reservoir
-from jaxrc.running.run import advance, checked, prepare, run
+from jaxrc.reservoirs.status import Status
+from jaxrc.running.attempts import refining
+from jaxrc.running.failure import outcome
+from jaxrc.running.run import Run, advance, prepare, run
+from jaxrc.running.stream import Stream, causal, resume
 from jaxrc.tasks.channels import Channels, Offset, shifted
 from jaxrc.training.readout import Fitted, Readout
 
 Outputs = Float[Array, "time *targets"]
-
-
-def require_causal(reservoir: Reservoir, use: str) -> None:
-    """Refuse a reservoir whose features describe a step only after later inputs have come."""
-    if reservoir.latency:
-        raise ValueError(f"this reservoir looks ahead, so it cannot be used for {use}")
 
 
 @jax.custom_jvp
@@ -37,6 +37,19 @@ def _(primals: tuple, tangents: tuple) -> tuple[Outputs, Outputs]:
     centre = features.reshape(-1, len(weights)).mean(axis=0)
     by_weights = matmul(features - centre, weight_change) + matmul(centre, weight_change)
     return _weighted(*primals), matmul(feature_change, weights) + by_weights
+
+
+def in_own_precision(method: Callable) -> Callable:
+    """Run a method of a float64 model in float64, since its weights may magnify any rounding."""
+
+    @functools.wraps(method)
+    def call(self: Any, *arguments: Any, **options: Any) -> Any:
+        if getattr(self, "model", self).weights.dtype != np.float64 or float_type() == np.float64:
+            return method(self, *arguments, **options)
+        with jax.enable_x64(True):
+            return host_if_known(method(self, *arguments, **options))
+
+    return call
 
 
 class Model(Fitted):
@@ -81,6 +94,7 @@ class Model(Fitted):
         """`inputs` as the reservoir gets them, once they are checked against those of the fit."""
         return Channels(self.channels, self.names, self.input_offset).match(name, inputs)
 
+    @in_own_precision
     def read(self, features: Features) -> Outputs:
         """The outputs for given features."""
         outputs = _weighted(as_floats("features", features), self.weights)
@@ -88,24 +102,24 @@ class Model(Fitted):
             return shifted("outputs", outputs, self.bias, +1)
         return outputs + self.bias
 
+    @in_own_precision
     def predict(self, inputs: ArrayLike) -> Outputs:
         """The output at each step of a run from the initial state, washout included."""
         return self.read(run(self.reservoir, self.drive(inputs)))
 
-    def stream(self, inputs: ArrayLike, state: PyTree | None = None) -> tuple[PyTree, Outputs]:
+    @in_own_precision
+    def stream(self, inputs: ArrayLike, state: Stream | None = None) -> tuple[Stream, Outputs]:
         """Predict one chunk of a longer series. Pass the returned state in with the next chunk."""
-        require_causal(self.reservoir, "streaming")
-        inputs = prepare(self.reservoir, self.drive(inputs))[1]
-        state, features = advance(self.reservoir, state, inputs)
-        return state, self.read(checked(self.reservoir, features))
+        state, chunk = resume(self.reservoir, state, self.drive(inputs), "streaming")
+        return state, self.read(chunk.features)
 
+    @in_own_precision
     def forecast(self, history: ArrayLike, steps: int) -> Outputs:
         """The `steps` values that follow `history`, with each output fed back as an input.
 
         `history` warms the reservoir up, so it should be at least as long as the washout.
         """
         reservoir, history = prepare(self.reservoir, self.drive(history, "history"))
-        require_causal(reservoir, "a forecast")
         if self.bias.size != history.size // len(history):
             raise ValueError(
                 f"a forecast feeds outputs back as inputs, but the model has {self.bias.size} "
@@ -122,13 +136,17 @@ class Model(Fitted):
         if offset is not None:
             offset = offset.reshape(self.bias.shape)
         bias = as_floats("bias", shifted("bias", self.bias, offset))
-        model = assign(self, reservoir=reservoir, bias=bias)
-        outputs = _closed_loop(model, history, self.horizon, as_count("steps", steps, 1))
-        return shifted("outputs", checked(reservoir, outputs), offset, +1)
+        horizon, steps = self.horizon, as_count("steps", steps, 1)
+
+        def attempt(reservoir: Reservoir) -> tuple[Outputs, Status]:
+            model = assign(self, reservoir=causal(reservoir, "a forecast"), bias=bias)
+            return _closed_loop(model, history, horizon, steps)
+
+        return shifted("outputs", Run(*refining(attempt, reservoir)).checked().features, offset, +1)
 
 
 @eqx.filter_jit
-def _closed_loop(model: Model, history: Inputs, horizon: int, steps: int) -> Outputs:
+def _closed_loop(model: Model, history: Inputs, horizon: int, steps: int) -> tuple[Outputs, Status]:
     model = in_working_precision(model)
 
     # The outputs of the last `horizon` steps are the next `horizon` inputs.
@@ -139,5 +157,6 @@ def _closed_loop(model: Model, history: Inputs, horizon: int, steps: int) -> Out
 
     state, features = advance(model.reservoir, None, history)
     start = state, model.read(features[-horizon:])
-    outputs = lax.scan(feed, start, length=-(-steps // horizon))[1]
-    return outputs.reshape(-1, *model.bias.shape)[:steps]
+    (state, _), outputs = lax.scan(feed, start, length=-(-steps // horizon))
+    outputs = outputs.reshape(-1, *model.bias.shape)[:steps]
+    return outputs, outcome(state, outputs)
