@@ -6,11 +6,21 @@ os.environ.setdefault("MPLBACKEND", "Agg")
 # The matrices are small and two test processes share the cores.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
+# The inputs are small too, so compiling takes longer than running. `test_as_shipped.py` runs the
+# tests that are marked `as_shipped` again, under the compiler settings that users have.
+os.environ.setdefault(
+    "XLA_FLAGS",
+    "--xla_backend_optimization_level=0 "
+    "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters",
+)
+
 import jax
 import numpy as np
 import pytest
 
 jax.config.update("jax_enable_x64", True)
+jax.jit(lambda: 0)()  # XLA reads its flags here. Subprocesses then compile as users do.
+del os.environ["XLA_FLAGS"]
 gc.set_threshold(100_000)  # Tracing makes many objects, which the collector would keep visiting.
 
 
@@ -41,8 +51,7 @@ def compilations():
 
 
 @pytest.fixture(autouse=True, scope="module")
-def compiler(request):
-    """Compile as users do, except in modules that set QUICK_COMPILE and only test plumbing."""
-    jax.config.update("jax_disable_most_optimizations", hasattr(request.module, "QUICK_COMPILE"))
+def release_executables():
+    """Each executable holds memory maps, of which a process may have only so many."""
     yield
-    jax.clear_caches()  # Each executable holds memory maps, of which a process has only so many.
+    jax.clear_caches()

@@ -10,7 +10,14 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxrc.core.arrays import Scalar, columns, float_type, host_if_known, in_working_precision
+from jaxrc.core.arrays import (
+    Scalar,
+    columns,
+    float_type,
+    host_if_known,
+    in_working_precision,
+    matmul,
+)
 from jaxrc.core.checks import as_count, as_floats
 from jaxrc.core.parameters import assign
 from jaxrc.reservoirs.base import Features, Inputs, Reservoir
