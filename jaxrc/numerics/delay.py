@@ -21,6 +21,7 @@ from jaxtyping import Array, Int, PyTree
 
 from jaxrc.core.arrays import Scalar
 from jaxrc.numerics.delay_line import join, length, march, preceding, rows, tree_map
+from jaxrc.numerics.recurrence import Loop
 
 State = tuple[Array, ...]
 Field = Callable[[PyTree, State, State, PyTree], State]
@@ -53,8 +54,15 @@ def sampled_history(
 ) -> History:
     """The history of a system that has followed `path(times)` for `steps` steps, up to time 0."""
     starts = jnp.arange(-steps, 0, dtype=step.dtype)
-    points = _read_points(delay / step - jnp.floor(delay / step))
+    points = _read_points(delay / step - _whole(delay / step))
     return History(*(path((starts + point) * step) for point in points))
+
+
+def _whole(steps: Scalar) -> Scalar:
+    """The whole steps in a delay. One on the grid counts as just above it in either precision,
+    because the gradient has a small jump there.
+    """
+    return jnp.floor(steps + jnp.minimum(1e-6 * steps, 0.1))
 
 
 def _read_points(fraction: Scalar) -> tuple[Scalar, Scalar]:
@@ -72,19 +80,18 @@ def integrate(
     step: Scalar,
     delay: Scalar,
     block: int = 128,
+    loop: Loop = lax.scan,
 ) -> tuple[State, History]:
     """Take one step for each row of `drive`, which is constant during that step.
 
-    Returns the state after each step, and `history` extended by those steps. The states are NaN
-    unless the delay is at least one step and shorter than the history.
+    Returns the state after each step, and `history` extended by those steps. The delay must be at
+    least one step, and shorter than the history. `loop` is the scan over a block's steps.
     """
     steps = delay / step
-    lag = jnp.clip(jnp.floor(steps).astype(jnp.int32), 1, length(history) - 1)
+    lag = jnp.clip(_whole(steps).astype(jnp.int32), 1, length(history) - 1)
     fraction = steps - lag
-    fraction = jnp.where(jnp.abs(fraction - 0.5) < 0.501, fraction, jnp.nan)
     stepper = Stepper(parameters, step, fraction)
-    states, line = _solve(field, min(block, length(drive)), lag, stepper, state, history, drive)
-    return tuple(jnp.where(jnp.isnan(fraction), jnp.nan, x) for x in states), line
+    return _solve(field, min(block, length(drive)), loop, lag, stepper, state, history, drive)
 
 
 def _taps(stepper: Stepper, window: History) -> tuple[State, State, State]:
@@ -131,16 +138,19 @@ def _record(
     return History(*map(sample, _read_points(fraction)))
 
 
-def _serial(step: Callable[[PyTree, PyTree], PyTree], state: PyTree, inputs: PyTree) -> PyTree:
+def _serial(
+    loop: Loop, step: Callable[[PyTree, PyTree], PyTree], state: PyTree, inputs: PyTree
+) -> PyTree:
     """The state after each step. XLA would recompute the step for any further output."""
-    last, before = lax.scan(lambda x, row: (step(x, row), x), state, inputs)
+    last, before = loop(lambda x, row: (step(x, row), x), state, inputs)
     return tree_map(lambda x, one: jnp.concatenate([x[1:], one[None]]), before, last)
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+@partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2))
 def _solve(
     field: Field,
     block: int,
+    loop: Loop,
     lag: Int[Array, ""],
     stepper: Stepper,
     state: State,
@@ -156,7 +166,7 @@ def _solve(
             return _step(field, stepper, state, (start, middle, end), drive), end
 
         first = tuple(x[0] for x in window.end)
-        states = _serial(step, (state, first), (*taps[1:], drive))[0]
+        states = _serial(loop, step, (state, first), (*taps[1:], drive))[0]
         return (
             states,
             _record(field, stepper, preceding(state, states), states, taps, drive),
@@ -190,10 +200,10 @@ def _affine(x: State, row: tuple[list[State], State]) -> State:
 
 
 @_solve.defjvp
-def _solve_jvp(field: Field, block: int, primals: tuple, tangents: tuple) -> tuple:
+def _solve_jvp(field: Field, block: int, loop: Loop, primals: tuple, tangents: tuple) -> tuple:
     lag, *given = primals
     stepper, state, history, drive = given
-    states, line = _solve(field, block, *primals)
+    states, line = _solve(field, block, loop, *primals)
 
     def fresh(states: State, line: History) -> tuple[State, History]:
         return states, rows(line, length(history), length(states))
@@ -233,7 +243,7 @@ def _solve_jvp(field: Field, block: int, primals: tuple, tangents: tuple) -> tup
         taps = _taps(stepper, window)
         forcing = _add(step(_zeros(state_source), taps), state_source)
         matrix = _matrix(lambda x: step(x, _zeros(taps)), forcing)
-        changes = _serial(_affine, change, (matrix, forcing))
+        changes = _serial(loop, _affine, change, (matrix, forcing))
         return (
             changes,
             _add(record(preceding(change, changes), changes, taps), line_source),
@@ -251,7 +261,7 @@ def _solve_jvp(field: Field, block: int, primals: tuple, tangents: tuple) -> tup
         before, after, taps = record(line)
         after = _add(after, state_source)
         matrix = _matrix(lambda x: step(x)[0], after)
-        carries = _serial(_affine, carried, (matrix, _affine(after, (matrix, before))))
+        carries = _serial(loop, _affine, carried, (matrix, _affine(after, (matrix, before))))
         states = _add(preceding(carried, carries), after)
         return carries, _add(step(states)[1], taps), (states, line)
 

@@ -1,12 +1,36 @@
 """Loops over time that reservoirs share."""
 
+import functools
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+from jax.experimental.xla_metadata import set_xla_metadata
 from jaxtyping import Array, PyTree
 
 from jaxrc.numerics.batching import in_chunks
+
+Loop = Callable[[Callable, PyTree, PyTree], tuple[PyTree, PyTree]]
+"""A function like `lax.scan`."""
+_UNROLLED = 32
+"""Steps that an accelerator takes between the launches that only keep a loop going."""
+
+
+def unrolled_scan(step: Callable, carry: PyTree, rows: PyTree) -> tuple[PyTree, PyTree]:
+    """`lax.scan` for an accelerator, which fuses the elementwise work of several steps."""
+    return jax.lax.scan(step, carry, rows, unroll=_UNROLLED)
+
+
+def one_kernel_scan(step: Callable, carry: PyTree, rows: PyTree) -> tuple[PyTree, PyTree]:
+    """`lax.scan`, which XLA's CPU back end is asked to compile into a single function.
+
+    Unless a loop is tiny, it otherwise dispatches each operation of each step, which takes several
+    times as long as the arithmetic. The step must be elementwise, with no library call.
+    """
+    result = jax.jit(functools.partial(jax.lax.scan, step))(carry, rows)
+    (first, *others), structure = jax.tree.flatten(result)
+    tagged = set_xla_metadata(first, xla_cpu_small_call="true", inlineable="false")
+    return jax.tree.unflatten(structure, [tagged, *others])
 
 
 def iterate(step: Callable[..., Array], state: Array, *series: Array) -> tuple[Array, Array]:

@@ -16,12 +16,13 @@ from jaxtyping import Array, Float, Int
 
 from jaxrc.core.arrays import Scalar, by_host, host_if_known, matmul, namespace
 from jaxrc.core.checks import as_floats
+from jaxrc.core.devices import on_accelerator
 from jaxrc.core.parameters import assign, parameter, positive_setting, setting
 from jaxrc.core.random import host_uniform
 from jaxrc.numerics.brownian import white_noise
 from jaxrc.numerics.delay import History, State, integrate, sampled_history
 from jaxrc.numerics.delay_line import length, rows
-from jaxrc.numerics.recurrence import by_chunks
+from jaxrc.numerics.recurrence import Loop, by_chunks, one_kernel_scan, unrolled_scan
 from jaxrc.reservoirs.base import Features, Inputs, Seeded
 from jaxrc.reservoirs.sizing import TOLERATED, Sized, size
 from jaxrc.reservoirs.status import Failure, Status
@@ -120,7 +121,19 @@ class DelayReservoir(Sized, Seeded):
     @property
     def step_size(self) -> Scalar:
         """The integration step in use."""
-        return self.clock / (self._slots * self.substeps)
+        return self.clock / self.steps_per_cycle
+
+    @property
+    def steps_per_cycle(self) -> int:
+        """The integration steps for each input."""
+        return self._slots * self.substeps
+
+    @property
+    def _loop(self) -> Loop:
+        if on_accelerator():
+            return unrolled_scan
+        # A user's field might call a library, which a single kernel cannot.
+        return one_kernel_scan if type(self).field.__module__.startswith("jaxrc.") else lax.scan
 
     @property
     def _slots(self) -> int:
@@ -220,7 +233,7 @@ class DelayReservoir(Sized, Seeded):
             shape = (*times.shape, *self.lanes)
             return own(jnp.broadcast_to(times.reshape(times.shape + (1,) * len(self.lanes)), shape))
 
-        steps = self.history_cycles * self._slots * self.substeps
+        steps = self.history_cycles * self.steps_per_cycle
         history = sampled_history(path, steps, step=self.step_size, delay=self.delay)
         node = path(jnp.zeros_like(self.clock))
         state = DelayState(node, history, jnp.zeros((), jnp.int32), Status.sound())
@@ -229,25 +242,42 @@ class DelayReservoir(Sized, Seeded):
         return state
 
     def advance(self, state: DelayState, inputs: Inputs) -> tuple[DelayState, Features]:
-        steps = self._slots * self.substeps
+        steps = self.steps_per_cycle
         # A gradient keeps one chunk and the states between chunks, so both grow as a root.
         most = max(2 * self.history_cycles, 2**13 // steps, math.isqrt(len(inputs)) // 6)
         return by_chunks(self._advance_chunk, state, inputs, most)
 
+    def _side_by_side(self, states: DelayState, inputs: Array) -> tuple[DelayState, Array]:
+        """`advance` for runs along the last axis, so that one step of all is one vector.
+
+        That is three times as fast as `jax.vmap`. Features have shape (time, runs, nodes), and all
+        runs share one status.
+        """
+        moved = states.map(lambda z: tuple(jnp.moveaxis(x, -1, -1 - len(self.lanes)) for x in z))
+        after, features = self.advance(moved, inputs)
+        return after.map(
+            lambda z: tuple(jnp.moveaxis(x, -1 - len(self.lanes), -1) for x in z)
+        ), features
+
     def _advance_chunk(
         self, state: DelayState, inputs: Inputs, count: Array
     ) -> tuple[DelayState, Features]:
-        steps = self._slots * self.substeps
-        drive = matmul(inputs, self.input_gain * self.mask.reshape(self.nodes, -1).T)
-        held = jnp.repeat(drive.reshape(-1, *self.lanes), self.substeps, axis=0)
+        steps = self.steps_per_cycle
+        side, weights = inputs.shape[2:], self.input_gain * self.mask.reshape(self.nodes, -1)
+        drive = matmul(jnp.moveaxis(inputs, 1, -1), weights.T)
+        drive = drive.reshape(len(inputs), *side, self._slots, *self.lanes)
+        drive = jnp.moveaxis(drive, 1 + len(side), 1).reshape(-1, *side, *self.lanes)
+        held = jnp.repeat(drive, self.substeps, axis=0)
+        kicks = jax.vmap(self._kicks, (0, None), 1) if side else self._kicks
         nodes, line = integrate(
             _forced_slope,
             self._equation,
             state.node,
             state.history,
-            (held, self._kicks(state, len(inputs))),
+            (held, kicks(state.cycle, len(inputs))),
             step=self.step_size,
             delay=self.delay,
+            loop=self._loop,
             block=_LONGEST_BLOCK // self.block_split,
         )
         ends = tuple(x[self.substeps - 1 :: self.substeps] for x in nodes)
@@ -259,7 +289,9 @@ class DelayReservoir(Sized, Seeded):
             state.cycle + count,
             status,
         )
-        return state, status.spoil(features.reshape(len(inputs), self.nodes))
+        features = features.reshape(len(inputs), self._slots, *side, *self.lanes)
+        features = jnp.moveaxis(features, 1, 1 + len(side)).reshape(len(inputs), *side, self.nodes)
+        return state, status.spoil(features)
 
     def _checked(self, start: DelayState, inputs: Inputs, states: State) -> Status:
         """The status after a stretch of a run, which the sizes may not have served."""
@@ -278,15 +310,15 @@ class DelayReservoir(Sized, Seeded):
             excess = jnp.maximum(excess, reached)
         return status.noting(Failure.COARSE_STEP, excess > TOLERATED, excess)
 
-    def _kicks(self, state: DelayState, cycles: int) -> State | None:
+    def _kicks(self, first: Array, cycles: int) -> State | None:
         """White noise for each component, averaged over each step."""
         if self.noise is None:
             return None
-        shape = (len(state.node), self._slots, *self.lanes)
-        numbers = state.cycle + jnp.arange(cycles, dtype=jnp.int32)
+        shape = (len(self._start()), self._slots, *self.lanes)
+        numbers = first + jnp.arange(cycles, dtype=jnp.int32)
         draws = white_noise(self.key, numbers, shape, self.noise_grid, self.substeps)
         draws *= self.noise / jnp.sqrt(self.clock / self._slots)
-        return tuple(draws[:, i].reshape(-1, *self.lanes) for i in range(len(state.node)))
+        return tuple(draws[:, i].reshape(-1, *self.lanes) for i in range(shape[0]))
 
 
 _constant_path = DelayReservoir._resting_path

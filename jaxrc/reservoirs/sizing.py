@@ -73,6 +73,10 @@ class Sized(BuiltIn):
         """Whether the size of the inputs tells it how fast its states will change."""
         return True
 
+    def _specialised(self) -> Self:
+        """With a smaller program, which fails unless the values stay of the kind that they are."""
+        return self
+
     def _with_sizes(self, values: dict[str, Any]) -> dict[str, Any]:
         """The `values` that complete this reservoir, and the sizes that follow from them."""
         return values | assign(self, **values)._sizes()
@@ -127,6 +131,7 @@ def widened(reservoir: Module, other: Module, *, step: bool = True) -> Module:
         twin = next(others)
         names = [field.name for field in dataclasses.fields(part) if "size" in field.metadata]
         names = [name for name in names if step or name not in ("substeps", "block_split")]
+        names = [name for name in names if getattr(part, name) is not None]
         return assign(part, **{n: max(getattr(part, n), getattr(twin, n)) for n in names})
 
     return map_parts(reservoir, Sized, widen)

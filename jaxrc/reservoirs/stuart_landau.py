@@ -1,19 +1,22 @@
 """The Stuart-Landau oscillator with delayed feedback."""
 
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array
 
 from jaxrc.core.arrays import Scalar, on_host
-from jaxrc.core.parameters import parameter, setting
+from jaxrc.core.parameters import assign, parameter, setting
 from jaxrc.numerics.batching import batch_min
 from jaxrc.numerics.delay import State
 from jaxrc.reservoirs.base import Features, Inputs
 from jaxrc.reservoirs.delay import DelayReservoir, DelayState
 from jaxrc.reservoirs.rotation import quarter_turn, resting_angle, rotating
+from jaxrc.reservoirs.sizing import size
+from jaxrc.reservoirs.status import Failure
 
 
 class StuartLandau(DelayReservoir):
@@ -44,6 +47,8 @@ class StuartLandau(DelayReservoir):
     nonlinearity: Scalar = parameter(-0.1)
     shear: Scalar = parameter(0.0)
     saturates: bool = setting(None)
+    is_real: bool | None = size()
+    """Whether Z is taken to stay real. By default that is decided as the program runs."""
 
     def _outdated_by(self, changes: dict[str, Any]) -> dict[str, Any]:
         reset = {"saturates": None} if "nonlinearity" in changes else {}
@@ -110,27 +115,40 @@ class StuartLandau(DelayReservoir):
             state, features = general(state.map(lambda z: z[:1]), inputs)
             return state.map(lambda z: (z[0], jnp.zeros_like(z[0]))), features
 
-        if self.noise is not None:
+        if self.noise is not None or self.is_real is False:
             return general(state, inputs)
         # Without rotation Z stays real, at half the cost. Conjugating Z flips the signs of φ, ω
         # and α, so at zero their first derivatives vanish, as they do on the real path.
-        imaginary = jax.tree.leaves(state.map(lambda z: z[1:])[:2])
+        turns = (self.phase, self.frequency, self.shear)
         turning = sum(
-            jnp.abs(x).sum() for x in (self.phase, self.frequency, self.shear, *imaginary)
+            abs(x).sum() for x in (*turns, *jax.tree.leaves(state.map(lambda z: z[1:])[:2]))
         )
-        return lax.cond(batch_min(_is_zero(turning)), real, general, state, inputs)
+        stays_real = (turning == 0) & _is_first_order(turns)
+        if self.is_real is None:
+            return lax.cond(batch_min(stays_real), real, general, state, inputs)
+        return real(
+            state._replace(status=state.status.noting(Failure.DIVERGED, ~stays_real)), inputs
+        )
+
+    def _specialised(self) -> Self:
+        turns, known = (self.phase, self.frequency, self.shear), on_host(self)
+        if known is None:
+            return assign(self, is_real=True)
+        turning = known.phase or known.frequency or known.shear or known.feedback < 0
+        turning = turning or np.any(np.atleast_1d(known.initial)[1:])
+        return assign(self, is_real=not turning and bool(_is_first_order(turns)))
 
 
-def _vanishes(derivatives: int) -> jax.custom_jvp:
-    """Whether x is zero, and is being differentiated no more than `derivatives` times."""
-    test = jax.custom_jvp(lambda x: x == 0)
+def _differentiated_at_most(times: int) -> jax.custom_jvp:
+    """A test of whether some values are being differentiated no more than `times` times."""
+    test = jax.custom_jvp(lambda values: np.True_)
 
     @test.defjvp
     def _(primals: tuple, tangents: tuple) -> tuple:
-        answer = _vanishes(derivatives - 1)(*primals) if derivatives else jnp.zeros((), bool)
+        answer = _differentiated_at_most(times - 1)(*primals) if times else np.False_
         return answer, jax.custom_derivatives.zero_from_primal(answer)
 
     return test
 
 
-_is_zero = _vanishes(1)
+_is_first_order = _differentiated_at_most(1)

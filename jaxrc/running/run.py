@@ -11,8 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Int, PyTree
 
-from jaxrc.core.arrays import columns, in_working_precision, is_traced, on_host
+from jaxrc.core.arrays import columns, in_working_precision, is_traced, namespace, on_host
 from jaxrc.core.checks import as_series
+from jaxrc.core.devices import committed_device, on_accelerator
 from jaxrc.core.parameters import assign, map_parts, parts
 from jaxrc.reservoirs.base import Features, Inputs, Reservoir, Seeded, check_channels
 from jaxrc.reservoirs.compose import Series
@@ -21,6 +22,10 @@ from jaxrc.reservoirs.sizing import TOLERATED, Sized
 from jaxrc.reservoirs.status import Failure, Status
 from jaxrc.running.attempts import first_fit, refined, refining, resized
 from jaxrc.running.failure import outcome, raise_failure, runs_away
+from jaxrc.running.lanes import Plan, in_lanes
+from jaxrc.running.placement import compiled_on_host, plainly_on_host
+from jaxrc.running.plain import in_pieces, in_threads
+from jaxrc.running.planning import belongs_on_host, lanes_for, serial_piece
 from jaxrc.tasks.task import Task
 
 _SPARE_REFINEMENT = 8
@@ -64,13 +69,64 @@ def advance(reservoir: Reservoir, state: PyTree | None, inputs: Inputs) -> tuple
     return reservoir.advance(reservoir.init() if state is None else state, columns(inputs))
 
 
+def _held(reservoir: Reservoir, inputs: Any) -> Any:
+    """The inputs, with the last one held until the latency has passed."""
+    padding = ((0, reservoir.latency), (0, 0))
+    return (
+        namespace(inputs).pad(columns(inputs), padding, "edge")
+        if reservoir.latency
+        else columns(inputs)
+    )
+
+
 @eqx.filter_jit
 def serial(reservoir: Reservoir, inputs: Inputs) -> tuple[Features, Status]:
-    """One attempt at a whole run, with row t at the time of input t."""
-    held = jnp.pad(columns(inputs), ((0, reservoir.latency), (0, 0)), mode="edge")
-    state, features = advance(reservoir, None, held)
+    """A whole run in one chain of steps, with row t at the time of input t."""
+    state, features = advance(reservoir, None, _held(reservoir, inputs))
     features = features[reservoir.latency :]
     return jnp.where(jnp.isinf(features), jnp.nan, features), outcome(state, features)
+
+
+@eqx.filter_jit
+def _laned(reservoir: Reservoir, inputs: Inputs, plan: Plan) -> tuple[tuple, Array]:
+    """The same in lanes, and whether their seams closed."""
+    features, closed = in_lanes(reservoir, _held(reservoir, inputs), plan)
+    return (features[reservoir.latency :], Status.sound()), closed
+
+
+def _specialised(reservoir: Reservoir) -> Reservoir:
+    return map_parts(reservoir, Sized, lambda part: part._specialised())
+
+
+def _on_cpu(
+    reservoir: Reservoir, inputs: Inputs, try_lanes: bool = True
+) -> tuple[Features, Status]:
+    """A plain run, in threads if lanes will do."""
+    held, rows = _held(reservoir, np.asarray(inputs)), len(inputs) + reservoir.latency
+    plan = lanes_for(reservoir, rows, threads=True) if try_lanes else None
+    features, status = plan and in_threads(reservoir, held, plan), Status(np.int32(0), np.zeros(3))
+    if features is None:
+        if (size := serial_piece(reservoir, rows)) is None:
+            return serial(reservoir, inputs)
+        features, status = in_pieces(reservoir, held, size)
+    home = committed_device((reservoir, inputs))
+    return jax.device_put(features[reservoir.latency :], home, may_alias=True), status
+
+
+def _eagerly(reservoir: Reservoir, inputs: Inputs) -> tuple[Features, Status]:
+    """A run on known values, which compiles only the ways that it comes to need."""
+    reservoir = _specialised(for_compiling(reservoir))
+    differentiated = is_traced((reservoir, inputs))
+    if not (differentiated or on_accelerator()):
+        return _on_cpu(reservoir, inputs)
+    if plan := lanes_for(reservoir, len(inputs) + reservoir.latency):
+        result, closed = _laned(reservoir, inputs, plan)
+        if closed:
+            return result
+    if not belongs_on_host(reservoir):
+        return serial(reservoir, inputs)
+    way = serial if differentiated else functools.partial(_on_cpu, try_lanes=False)
+    return plainly_on_host(way, reservoir, inputs)
 
 
 def _spare_refinement(reservoir: Reservoir, inputs: Any) -> int:
@@ -96,11 +152,14 @@ def _compiled(reservoir: Reservoir, inputs: Inputs, spare: int) -> tuple[Feature
     """A run that cannot ask Python for another size, and so brings what it may need."""
     reservoir = map_parts(reservoir, Shifting, lambda part: part._with_room_ahead(True))
 
-    def attempt(factor: int, arguments: tuple) -> tuple:
-        features, status = serial(refined(arguments[0], factor), arguments[1])
+    def in_series(factor: int, arguments: tuple) -> tuple:
+        call = functools.partial(compiled_on_host, serial) if belongs_on_host(reservoir) else serial
+        features, status = call(refined(arguments[0], factor), arguments[1])
         return (features, status), status.code != Failure.COARSE_STEP
 
-    attempts = [functools.partial(attempt, factor) for factor in sorted({1, spare})]
+    attempts: list = [functools.partial(in_series, factor) for factor in sorted({1, spare})]
+    if plan := lanes_for(reservoir, len(inputs) + reservoir.latency):
+        attempts.insert(0, lambda given: _laned(_specialised(given[0]), given[1], plan))
     return first_fit(attempts, (reservoir, inputs))
 
 
@@ -118,9 +177,7 @@ def drive(reservoir: Reservoir, inputs: ArrayLike, lookahead: int | None = None)
         spare = _spare_refinement(reservoir, inputs)
         features, status = _compiled(for_compiling(reservoir), inputs, spare)
     else:
-        reservoir, features, status = refining(
-            lambda r: serial(for_compiling(r), inputs), reservoir
-        )
+        reservoir, features, status = refining(lambda one: _eagerly(one, inputs), reservoir)
     if lookahead is not None:
         known = on_host(facts := (reservoir.lookahead, lookahead, inputs, features, status))
         status, failed = _fit_to_score(*(known or facts))

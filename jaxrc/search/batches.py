@@ -11,10 +11,10 @@ import numpy as np
 
 from jaxrc.core.arrays import float_type
 from jaxrc.core.checks import NeedsValuesError
+from jaxrc.core.devices import usable_devices
 from jaxrc.core.parameters import value_at
 from jaxrc.reservoirs.base import Reservoir
 from jaxrc.reservoirs.copies import cover, replace, reseeded
-from jaxrc.search.devices import usable_devices
 from jaxrc.search.grid import Grid
 from jaxrc.search.job import Job, is_key
 from jaxrc.search.results import Rows

@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrc.core.devices import usable_devices
 from jaxrc.core.parameters import edit, is_continuous, paths, value_at
 from jaxrc.reservoirs.base import Reservoir
 from jaxrc.reservoirs.copies import replace, reseeded
-from jaxrc.search.devices import usable_devices
 from jaxrc.search.failures import reason_for
 from jaxrc.search.program import Program
 from jaxrc.search.results import Outcome, Rows, named

@@ -15,10 +15,10 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxrc.core.arrays import Scalar, in_working_precision
 from jaxrc.core.checks import as_count
+from jaxrc.core.devices import committed_device, moved
 from jaxrc.core.printing import Printed
 from jaxrc.core.random import as_key
 from jaxrc.reservoirs.base import Reservoir
-from jaxrc.search.devices import committed_device, moved
 from jaxrc.search.failures import reason_for, tally
 from jaxrc.search.grid import check_size
 from jaxrc.search.loop import KEPT_FAILURES, Search, take_steps

@@ -13,7 +13,7 @@ import jax
 import jaxlib.version
 from jaxtyping import PyTree
 
-from jaxrc.search.devices import usable_devices
+from jaxrc.core.devices import usable_devices
 
 # See `numerics.lapack`. A user's function may still make such calls, and must then run alone.
 _BATCHED_LAPACK_BLOCKS = jaxlib.version.__version_info__ < (0, 11, 2)

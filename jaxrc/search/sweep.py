@@ -10,10 +10,10 @@ import numpy as np
 
 from jaxrc.core.arrays import in_working_precision
 from jaxrc.core.checks import as_count
+from jaxrc.core.devices import moved
 from jaxrc.core.progress import progress_bar
 from jaxrc.reservoirs.base import Reservoir
 from jaxrc.search.batches import Call, Structure, plain_calls
-from jaxrc.search.devices import moved
 from jaxrc.search.failures import evenly, examine, tally
 from jaxrc.search.grid import Grid
 from jaxrc.search.identity import describe, same_results

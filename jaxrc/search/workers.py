@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import os
 import pickle
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -14,8 +13,8 @@ import jax
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from jaxrc.core.devices import cores, usable_devices
 from jaxrc.search.batches import Call, plain_calls
-from jaxrc.search.devices import usable_devices
 from jaxrc.search.grid import Grid
 from jaxrc.search.job import Job
 from jaxrc.search.results import Outcome
@@ -67,8 +66,7 @@ class Threads:
         self._devices = devices if len(devices) > 1 else [jax.default_device.value]
         self._job, self.count = job, len(devices)
         if devices[0].platform == "cpu":
-            limited = hasattr(os, "sched_getaffinity")
-            self.count = len(os.sched_getaffinity(0)) if limited else os.cpu_count() or 1
+            self.count = cores()
 
     def run(self, calls: Iterable[Call]) -> Finished:
         """The points and the outcome of each call, as it finishes."""
