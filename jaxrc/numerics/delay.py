@@ -20,7 +20,7 @@ from jax import lax
 from jaxtyping import Array, Int, PyTree
 
 from jaxrc.core.arrays import Scalar
-from jaxrc.numerics.delay_line import join, length, march, preceding, rows, tree_map
+from jaxrc.numerics.delay_line import join, length, march, padded, preceding, rows, stretched, tree_map
 from jaxrc.numerics.recurrence import Loop
 
 State = tuple[Array, ...]
@@ -77,30 +77,35 @@ def integrate(
     history: History,
     drive: PyTree,
     *,
+    steps: int,
     step: Scalar,
     delay: Scalar,
     block: int = 128,
     loop: Loop = lax.scan,
 ) -> tuple[State, History]:
-    """Take one step for each row of `drive`, which is constant during that step.
+    """Take `steps`, during which each row of `drive` is held for an equal number of them.
 
     Returns the state after each step, and `history` extended by those steps. The delay must be at
     least one step, and shorter than the history. `loop` is the scan over a block's steps.
     """
-    steps = delay / step
-    lag = jnp.clip(_whole(steps).astype(jnp.int32), 1, length(history) - 1)
-    fraction = steps - lag
-    stepper = Stepper(parameters, step, fraction)
-    return _solve(field, min(block, length(drive)), loop, lag, stepper, state, history, drive)
+    lag = jnp.clip(_whole(delay / step).astype(jnp.int32), 1, length(history) - 1)
+    stepper = Stepper(parameters, step, delay / step - lag)
+    return _solve(field, steps, min(block, steps), loop, lag, stepper, state, history, drive)
+
+
+def _cut(tree: PyTree, start: int, stop: int | None) -> PyTree:
+    return tree_map(lambda x: x[start:stop], tree)
+
+
+def _taps_between(stepper: Stepper, older: History, newer: History) -> tuple[State, State, State]:
+    """The delayed state at the start, middle and end of a step, from two rows of the history."""
+    middle = tree_map(partial(jnp.where, stepper.fraction > 0.5), older.middle, newer.middle)
+    return older.end, middle, newer.end
 
 
 def _taps(stepper: Stepper, window: History) -> tuple[State, State, State]:
-    """The delayed state at the start, middle and end of each step."""
-    return (
-        tuple(x[:-1] for x in window.end),
-        tuple(jnp.where(stepper.fraction > 0.5, x[:-1], x[1:]) for x in window.middle),
-        tuple(x[1:] for x in window.end),
-    )
+    """The same for each step."""
+    return _taps_between(stepper, _cut(window, 0, -1), _cut(window, 1, None))
 
 
 def _step(field: Field, stepper: Stepper, state: State, taps: tuple, drive: PyTree) -> State:
@@ -146,9 +151,9 @@ def _serial(
     return tree_map(lambda x, one: jnp.concatenate([x[1:], one[None]]), before, last)
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2))
-def _solve(
+def _march(
     field: Field,
+    steps: int,
     block: int,
     loop: Loop,
     lag: Int[Array, ""],
@@ -157,23 +162,45 @@ def _solve(
     history: History,
     drive: PyTree,
 ) -> tuple[State, History]:
-    def solve_block(state: State, window: History, drive: PyTree) -> tuple:
-        taps = _taps(stepper, window)
-
-        # Carrying each step's last tap into the next spares a batch a third of its transposes.
+    def solve_block(state: State, window: History, start: Array) -> tuple:
+        # The loop runs over the window as it is, with an idle step at each end. That costs less
+        # than the copies that would line up its rows, or the states before and after each step.
         def step(carry: tuple, row: tuple) -> tuple:
-            (state, start), (middle, end, drive) = carry, row
-            return _step(field, stepper, state, (start, middle, end), drive), end
+            (state, older), (newer, forcing, is_idle) = carry, row
+            moved = _step(field, stepper, state, _taps_between(stepper, older, newer), forcing)
+            return (tree_map(partial(jnp.where, is_idle), state, moved), newer), state
 
-        first = tuple(x[0] for x in window.end)
-        states = _serial(loop, step, (state, first), (*taps[1:], drive))[0]
-        return (
-            states,
-            _record(field, stepper, preceding(state, states), states, taps, drive),
-            states,
-        )
+        forcing = stretched(drive, steps, start - 1, block + 2)
+        series = window, forcing, jnp.arange(block + 2) == 0
+        path = loop(step, (state, History(state, state)), series)[1]
+        before, after, forcing = _cut(path, 1, -1), _cut(path, 2, None), _cut(forcing, 1, -1)
+        taps = _taps(stepper, _cut(window, 0, -1))
+        return after, _record(field, stepper, before, after, taps, forcing), after
 
-    return march(solve_block, state, history, lag, drive, block)
+    return march(solve_block, state, history, lag, steps, block)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2, 3))
+def _solve(field: Field, steps: int, block: int, loop: Loop, *given: PyTree) -> tuple[State, History]:
+    """`_march`, with the members of a vmap on the last axis, where one step of all is a vector."""
+    solve = jax.custom_batching.custom_vmap(partial(_march, field, steps, block, loop))
+
+    @solve.def_vmap
+    def _(size: int, batched: list, lag: Array, stepper: Stepper, *arrays: PyTree) -> tuple:
+        def last(is_batched: bool, x: Array) -> Array:
+            return jnp.moveaxis(x, 0, -1) if is_batched else jnp.broadcast_to(x[..., None], (*x.shape, size))
+
+        def shared(is_batched: bool, x: Array) -> Array:
+            return last(is_batched, x) if is_batched or x.ndim else x
+
+        axes = tree_map(lambda is_batched: 0 if is_batched else None, batched[1].parameters)
+        lag, *timing = map(shared, (batched[0], *batched[1][1:]), (lag, *stepper[1:]))
+        each = jax.vmap(field, (axes, -1, -1, -1), -1)
+        stepper, arrays = Stepper(stepper.parameters, *timing), tree_map(last, tuple(batched[2:]), arrays)
+        result = _solve(each, steps, block, loop, lag, stepper, *arrays)
+        return tree_map(lambda x: jnp.moveaxis(x, -1, 0), result), tree_map(lambda _: True, result)
+
+    return solve(*given)
 
 
 def _add(*trees: PyTree) -> PyTree:
@@ -200,10 +227,13 @@ def _affine(x: State, row: tuple[list[State], State]) -> State:
 
 
 @_solve.defjvp
-def _solve_jvp(field: Field, block: int, loop: Loop, primals: tuple, tangents: tuple) -> tuple:
-    lag, *given = primals
+def _solve_jvp(field: Field, steps: int, block: int, loop: Loop, primals: tuple, tangents: tuple) -> tuple:
+    def held(given: tuple) -> tuple:
+        return *given[:-1], tree_map(lambda x: jnp.repeat(x, steps // len(x), axis=0), given[-1])
+
+    lag, given, changed = primals[0], held(primals[1:]), held(tangents[1:])
     stepper, state, history, drive = given
-    states, line = _solve(field, block, loop, *primals)
+    states, line = _solve(field, steps, block, loop, *primals)
 
     def fresh(states: State, line: History) -> tuple[State, History]:
         return states, rows(line, length(history), length(states))
@@ -265,16 +295,24 @@ def _solve_jvp(field: Field, block: int, loop: Loop, primals: tuple, tangents: t
         states = _add(preceding(carried, carries), after)
         return carries, _add(step(states)[1], taps), (states, line)
 
+    def linear_march(block_of: Callable, line: PyTree, inputs: PyTree) -> tuple:
+        inputs = padded(inputs, block)
+
+        def solve_block(state: State, window: PyTree, start: Array) -> tuple:
+            return block_of(state, _cut(window, 0, -1), rows(inputs, start, block))
+
+        return march(solve_block, _zeros(state), line, lag, steps, block)
+
     def forwards(_: Callable, source: tuple) -> tuple:
         inputs = ((*reads(solution, stepper, state, history), drive), source)
-        return fresh(*march(forward_block, _zeros(state), _zeros(history), lag, inputs, block))
+        return fresh(*linear_march(forward_block, _zeros(history), inputs))
 
     def backwards(_: Callable, source: tuple) -> tuple:
         flip = partial(tree_map, lambda x: x[::-1])
         inputs = flip(((*reads(solution, stepper, state, history), drive), source))
         empty = (_zeros(history.end),) * 3
-        return flip(march(backward_block, _zeros(state), empty, lag, inputs, block)[0])
+        return flip(linear_march(backward_block, empty, inputs)[0])
 
-    source = jax.jvp(partial(all_steps, solution), tuple(given), tuple(tangents[1:]))[1]
+    source = jax.jvp(partial(all_steps, solution), given, changed)[1]
     changes, written = lax.custom_linear_solve(residual, source, forwards, backwards)
     return (states, line), (changes, join(tangents[3], written))

@@ -5,6 +5,7 @@ are therefore one slice, and only a few numbers are carried from step to step, w
 compile the serial loop into one tight kernel.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -41,26 +42,37 @@ def length(tree: PyTree) -> int:
     return len(jax.tree.leaves(tree)[0])
 
 
+def stretched(tree: PyTree, steps: int, start: Any, count: int) -> PyTree:
+    """`count` rows from `start`, of leaves whose rows are held in turn to fill `steps`."""
+
+    def read(leaf: Array) -> Array:
+        index = jnp.clip(start + jnp.arange(count, dtype=jnp.int32), 0, steps - 1)
+        return leaf.at[index // (steps // len(leaf))].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+    return tree_map(read, tree)
+
+
+def padded(tree: PyTree, count: int) -> PyTree:
+    """With `count` more rows, of zeros."""
+    return tree_map(lambda x: jnp.pad(x, [(0, count)] + [(0, 0)] * (x.ndim - 1)), tree)
+
+
 def march(
-    solve_block: Callable[[PyTree, PyTree, PyTree], tuple[PyTree, PyTree, PyTree]],
+    solve_block: Callable[[PyTree, PyTree, Array], tuple[PyTree, PyTree, PyTree]],
     state: PyTree,
     history: PyTree,
     lag: Int[Array, ""],
-    inputs: PyTree,
+    steps: int,
     block: int,
 ) -> tuple[PyTree, PyTree]:
-    """Run `solve_block` along `inputs`; return its outputs, and `history` with what it wrote.
+    """Take `steps` by `solve_block`; return its outputs, and `history` with what it wrote.
 
-    `solve_block(state, window, inputs)` returns the state after each of its `block` steps, what
-    they write to the delay line, and their outputs. `window` is the `block + 1` rows of the line
-    that start `lag + 1` steps ago. When the lag is shorter than the block, only the first `lag`
-    steps are right and the next block starts there, so the lag may be traced.
+    `solve_block(state, window, start)` returns the state after each of its `block` steps, what
+    they write to the delay line, and their outputs. `window` is the `block + 2` rows of the line
+    that start `lag + 1` steps ago; the last is spare. When the lag is shorter than the block, only
+    the first `lag` steps are right and the next block starts there, so the lag may be traced.
     """
-    steps, past = length(inputs), length(history)
-    stride = batch_min(jnp.minimum(lag, block))
-
-    def extend(tree: PyTree, count: int) -> PyTree:
-        return tree_map(lambda x: jnp.pad(x, [(0, count)] + [(0, 0)] * (x.ndim - 1)), tree)
+    past, stride = length(history), batch_min(jnp.minimum(lag.min(), block))
 
     def write(tree: PyTree, values: PyTree, start: Array) -> PyTree:
         return tree_map(
@@ -71,21 +83,32 @@ def march(
             values,
         )
 
-    inputs, line = extend(inputs, block), extend(history, steps + block)
+    line = padded(history, steps + block + 1)
 
     def window_at(start: Any, line: PyTree) -> PyTree:
-        return rows(line, past + start - lag - 1, block + 1)
+        first = past + start - lag - 1
+        if not lag.ndim:
+            return rows(line, first, block + 2)
+
+        def read(leaf: Array) -> Array:
+            """Each member of a batch at its own lag. A flat index is the fastest."""
+            shape = (block + 2, *leaf.shape[1:])
+            index = jnp.arange(math.prod(shape), dtype=first.dtype).reshape(shape)
+            index += first * math.prod(shape[1:])
+            return leaf.ravel().at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+        return tree_map(read, line)
 
     # The window rides in the carry: read lazily, it would make XLA copy the line for each block.
     def advance(carry: tuple) -> tuple:
         start, state, window, line, outputs = carry
-        states, written, output = solve_block(state, window, rows(inputs, start, block))
+        states, written, output = solve_block(state, window, start)
         state = tree_map(lambda leaf: leaf[0], rows(states, stride - 1, 1))
         line, outputs = write(line, written, past + start), write(outputs, output, start)
         return start + stride, state, window_at(start + stride, line), line, outputs
 
     window = window_at(0, line)
-    shapes = jax.eval_shape(solve_block, state, window, rows(inputs, 0, block))[2]
+    shapes = jax.eval_shape(solve_block, state, window, stride)[2]
     outputs = tree_map(lambda x: jnp.zeros((steps + block, *x.shape[1:]), x.dtype), shapes)
     start = (jnp.zeros_like(stride), state, window, line, outputs)
     *_, line, outputs = lax.while_loop(lambda carry: carry[0] < steps, advance, start)

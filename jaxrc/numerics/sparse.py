@@ -16,6 +16,7 @@ from jax import lax
 from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, Float, Int
 
+from jaxrc.core.devices import on_accelerator
 from jaxrc.core.arrays import matmul
 from jaxrc.numerics.batching import in_chunks
 
@@ -29,9 +30,12 @@ _recomputed = functools.partial(jax.checkpoint, prevent_cse=False)
 
 
 def product(weights: Weights, sources: Sources) -> Callable[[Array], Array]:
-    """The function that multiplies a vector by the matrix."""
+    """The function that multiplies a vector, or each column of a matrix, by the matrix."""
     if sources is None:
         return lambda x: matmul(weights, x)
+    if on_accelerator():  # One kernel for all links, since each pass would be a launch.
+        heard = _columns(weights.shape, sources)
+        return _recomputed(lambda x: (_against(x, weights) * x[heard]).sum(axis=1))
     if sources.ndim == 2:
         return functools.partial(_multiply, _passes(weights, sources))
     opposite = -sources % len(weights)
@@ -43,6 +47,11 @@ def _passes(weights: Weights, sources: Array) -> _Passes:
     return in_chunks(weights.T, _LINKS_PER_PASS), in_chunks(sources.T, _LINKS_PER_PASS)
 
 
+def _against(x: Array, weights: Array) -> Array:
+    """`weights`, shared by the columns of `x` if that holds several vectors."""
+    return weights.reshape(*weights.shape, *[1] * (x.ndim - 1))
+
+
 def _reader(x: Array) -> Callable[[Array], Array]:
     """What one link of each row hears, given their sources or their one offset."""
     twice = jnp.concatenate([x, x])
@@ -50,7 +59,7 @@ def _reader(x: Array) -> Callable[[Array], Array]:
     def read(source: Array) -> Array:
         if source.ndim:
             return x.at[source].get(mode="promise_in_bounds", wrap_negative_indices=False)
-        return lax.dynamic_slice(twice, (source,), x.shape, allow_negative_indices=False)
+        return lax.dynamic_slice_in_dim(twice, source, len(x), allow_negative_indices=False)
 
     return read
 
@@ -58,6 +67,8 @@ def _reader(x: Array) -> Callable[[Array], Array]:
 @_recomputed
 def _multiply(passes: _Passes, x: Array) -> Array:
     read = _reader(x)
+
+    passes = _against(x, passes[0]), passes[1]
 
     def add(total: Array, links: _Passes) -> tuple[Array, None]:
         return sum((w * read(source) for w, source in zip(*links, strict=True)), total), None
@@ -77,7 +88,7 @@ def _(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
 
     @_recomputed
     def all_links(weights: Array, x: Array) -> Array:
-        return (weights * jax.vmap(jax.vmap(_reader(x)))(offsets)).sum(axis=(0, 1))
+        return (_against(x, weights) * jax.vmap(jax.vmap(_reader(x)))(offsets)).sum(axis=(0, 1))
 
     total = jnp.zeros_like(x)
     if not isinstance(change, SymbolicZero):

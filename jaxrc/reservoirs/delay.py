@@ -267,14 +267,14 @@ class DelayReservoir(Sized, Seeded):
         drive = matmul(jnp.moveaxis(inputs, 1, -1), weights.T)
         drive = drive.reshape(len(inputs), *side, self._slots, *self.lanes)
         drive = jnp.moveaxis(drive, 1 + len(side), 1).reshape(-1, *side, *self.lanes)
-        held = jnp.repeat(drive, self.substeps, axis=0)
         kicks = jax.vmap(self._kicks, (0, None), 1) if side else self._kicks
         nodes, line = integrate(
             _forced_slope,
             self._equation,
             state.node,
             state.history,
-            (held, kicks(state.cycle, len(inputs))),
+            (drive, kicks(state.cycle, len(inputs))),
+            steps=len(inputs) * steps,
             step=self.step_size,
             delay=self.delay,
             loop=self._loop,

@@ -178,14 +178,20 @@ class ESN(Seeded):
         return jnp.zeros_like(self.bias)
 
     def advance(self, state: Array, inputs: Inputs) -> tuple[Array, Features]:
-        feeds, bias = self._feeds(inputs.shape[1]), self.bias_scaling * self.bias
-        recur = product(*self._links)
+        columnwise = (-1, *[1] * (inputs.ndim - 2))  # For `_side_by_side`.
+        feeds = self._feeds(inputs.shape[1]).reshape(self.nodes, *columnwise)
+        bias, recur = (self.bias_scaling * self.bias).reshape(columnwise), product(*self._links)
 
         def step(x: Array, u: Array) -> Array:
             total = self.spectral_radius * recur(x) + (feeds * u).sum(axis=1) + bias
             return x + self.leak * (_ACTIVATIONS[self.activation](total) - x)
 
         return iterate(step, state, inputs)
+
+    def _side_by_side(self, states: Array, inputs: Array) -> tuple[Array, Array]:
+        """As for a delay reservoir. Each weight is then read once for all runs."""
+        states, features = self.advance(states, inputs)
+        return states, features.swapaxes(1, 2)
 
 
 def _random_links(

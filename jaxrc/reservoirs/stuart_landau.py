@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from jaxrc.core.arrays import Scalar, on_host
+from jaxrc.core.arrays import Scalar, is_traced, on_host
 from jaxrc.core.parameters import assign, parameter, setting
 from jaxrc.numerics.batching import batch_min
 from jaxrc.numerics.delay import State
@@ -136,7 +136,7 @@ class StuartLandau(DelayReservoir):
             return assign(self, is_real=True)
         turning = known.phase or known.frequency or known.shear or known.feedback < 0
         turning = turning or np.any(np.atleast_1d(known.initial)[1:])
-        return assign(self, is_real=not turning and bool(_is_first_order(turns)))
+        return assign(self, is_real=not turning and bool(not is_traced(turns) or _is_first_order(turns)))
 
 
 def _differentiated_at_most(times: int) -> jax.custom_jvp:

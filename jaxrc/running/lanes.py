@@ -18,10 +18,9 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from jaxrc.core.arrays import columns, in_working_precision, is_numeric
+from jaxrc.core.arrays import Scalar, columns, in_working_precision, is_numeric
 from jaxrc.numerics.batching import batch_min
 from jaxrc.reservoirs.base import Features, Inputs, Reservoir
-from jaxrc.reservoirs.delay import DelayReservoir
 from jaxrc.reservoirs.status import is_status, status_of
 
 States = PyTree
@@ -105,11 +104,9 @@ def advance_lanes(
 
     A counter, such as the one that draws noise, also moves on for the pieces that were `skipped`.
     """
-    if isinstance(reservoir, DelayReservoir) and type(reservoir).advance.__module__.startswith(
-        "jaxrc."
-    ):
+    if hasattr(reservoir, "_side_by_side") and type(reservoir).advance.__module__.startswith("jaxrc."):
         after, features = reservoir._side_by_side(states, rows)
-        features, codes = features.swapaxes(0, 1), after.status.code
+        features, codes = features.swapaxes(0, 1), status_of(after).code
     else:
 
         def one(state: PyTree, inputs: Inputs) -> tuple:
@@ -142,7 +139,12 @@ def gaps(states: States, earlier: States, beyond: States) -> Float[Array, " lane
     return jnp.stack(list(map(gap, *map(_dynamic, (states, earlier, beyond))))).max(axis=0)
 
 
-@eqx.filter_jit
+def repeat_gap(states: States) -> Scalar:
+    """How far lane 0 still is from the first lane, which it repeats."""
+    repeat, first = ([x[..., n : n + 1] for x in _dynamic(states)] for n in (0, 1))
+    return gaps(repeat, first, first)[0]
+
+
 def in_lanes(reservoir: Reservoir, inputs: Inputs, plan: Plan) -> tuple[Features, Bool[Array, ""]]:
     """A differentiable run in one group of lanes, and whether every seam closed."""
     reservoir, inputs = in_working_precision((reservoir, columns(inputs)))
@@ -164,10 +166,14 @@ def in_lanes(reservoir: Reservoir, inputs: Inputs, plan: Plan) -> tuple[Features
         running = hopeful & ~closed
         states, features, sound = lax.cond(running, advance, rest, states, number)
         now, overran = _dynamic(lax.stop_gradient(states)), number + 1 - hop
-        earlier = [x[jnp.maximum(overran - 1, 0)] for x in kept]
         kept = [x.at[number].set(new, mode="drop") for x, new in zip(kept, now, strict=True)]
-        seams = jnp.where(overran > 0, gaps(now, earlier, earlier)[1:-1].max(), 0)
-        fading = plan.is_fading(gaps(now, now, now)[0], number + 1) & plan.is_fading(seams, overran)
+
+        def widest_seam() -> Scalar:
+            earlier = [x[overran - 1] for x in kept]
+            return gaps(now, earlier, earlier)[1:-1].max()
+
+        seams = lax.cond(running & (overran > 0), widest_seam, lambda: jnp.zeros(()))
+        fading = plan.is_fading(repeat_gap(now), number + 1) & plan.is_fading(seams, overran)
         hopeful &= batch_min(sound & fading) | ~running
         closed |= running & batch_min((overran > 0) & (seams <= tolerance()))
         return (states, kept, hopeful, closed, taken + running), features

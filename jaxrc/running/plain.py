@@ -83,7 +83,7 @@ def _advance(reservoir: Reservoir, states: States, rows: np.ndarray, skipped: np
     return lanes.advance_lanes(in_working_precision(reservoir), states, rows, skipped)
 
 
-_gaps = _compiled(lanes.gaps)
+_gaps, _repeat_gap = jax.jit(lanes.gaps), jax.jit(lanes.repeat_gap)
 
 
 class _Groups:
@@ -96,6 +96,7 @@ class _Groups:
         self._settings = jax.enable_x64.value, jax.default_device.value
         is_first = np.arange(plan.groups * plan.lanes).reshape(plan.groups, -1) == 1
         self.states = [_guesses(reservoir, inputs[: plan.piece], row) for row in is_first]
+        self.overrun = plan.overrun
         self.kept: dict[tuple[int, int], States] = {}
 
     def advance(self, group: int, numbers: range) -> None:
@@ -113,14 +114,13 @@ class _Groups:
                 )
                 self.states[group] = states
                 self._store(firsts + number, np.asarray(features), group)
-                if number < plan.overrun:
+                if number < self.overrun:
                     self.kept[group, number] = states
                 if watching and 0 < number < plan.hop:
-                    gap = np.asarray(_gaps(states, states, states))[0]
-                    sound, watching = (
-                        sound and plan.is_fading(gap, number + 1),
-                        gap > lanes.tolerance(),
-                    )
+                    gap = float(_repeat_gap(states))
+                    sound, watching = sound and plan.is_fading(gap, number + 1), gap > lanes.tolerance()
+                    if not watching:  # The seams will take about as long, so few states are kept.
+                        self.overrun = min(self.overrun, 2 * number + 3)
                 if not sound:
                     self.abandoned.set()
                 self.bar.update(plan.lanes * plan.piece * (number < plan.hop))
@@ -158,6 +158,8 @@ def in_threads(reservoir: Reservoir, inputs: Series, plan: Plan) -> Rows | None:
                     return None
                 if gap <= lanes.tolerance():
                     return groups.output[: len(inputs)]
+                if overran == groups.overrun:
+                    break
         finally:
             groups.abandoned.set()  # After Ctrl-C, the threads stop at their next piece.
     return None

@@ -101,7 +101,7 @@ def _mackey_glass(steps: int, start: Array) -> Array:
     history = constant_history((start,), 400)
     step, delay = jnp.asarray(_MACKEY_GLASS_STEP), jnp.asarray(17.0)
     drive = jnp.zeros(steps)
-    return integrate(_mackey_glass_field, None, (start,), history, drive, step=step, delay=delay)[
+    return integrate(_mackey_glass_field, None, (start,), history, drive, steps=steps, step=step, delay=delay)[
         0
     ][0]
 
