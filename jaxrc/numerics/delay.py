@@ -20,7 +20,16 @@ from jax import lax
 from jaxtyping import Array, Int, PyTree
 
 from jaxrc.core.arrays import Scalar
-from jaxrc.numerics.delay_line import join, length, march, padded, preceding, rows, stretched, tree_map
+from jaxrc.numerics.delay_line import (
+    join,
+    length,
+    march,
+    padded,
+    preceding,
+    rows,
+    stretched,
+    tree_map,
+)
 from jaxrc.numerics.recurrence import Loop
 
 State = tuple[Array, ...]

@@ -16,8 +16,8 @@ from jax import lax
 from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, Float, Int
 
-from jaxrc.core.devices import on_accelerator
 from jaxrc.core.arrays import matmul
+from jaxrc.core.devices import on_accelerator
 from jaxrc.numerics.batching import in_chunks
 
 Weights = Float[Array, "rows links"]

@@ -14,7 +14,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jaxrc.core.arrays import Scalar, by_host, host_if_known, matmul, namespace
+from jaxrc.core.arrays import Scalar, by_host, host_if_known, namespace
 from jaxrc.core.checks import as_floats
 from jaxrc.core.devices import on_accelerator
 from jaxrc.core.parameters import assign, parameter, positive_setting, setting
@@ -247,10 +247,15 @@ class DelayReservoir(Sized, Seeded):
         most = max(2 * self.history_cycles, 2**13 // steps, math.isqrt(len(inputs)) // 6)
         return by_chunks(self._advance_chunk, state, inputs, most)
 
+    def _for_lanes(self) -> Self:
+        """With no spare history, since every lane copies and compares its own after each piece."""
+        cycles = max(4, math.ceil(1.01 * float(np.asarray(self.delay) / np.asarray(self.clock)) / 4) * 4)
+        return assign(self, history_cycles=min(cycles, self.history_cycles))
+
     def _side_by_side(self, states: DelayState, inputs: Array) -> tuple[DelayState, Array]:
         """`advance` for runs along the last axis, so that one step of all is one vector.
 
-        That is three times as fast as `jax.vmap`. Features have shape (time, runs, nodes), and all
+        That is three times as fast as `jax.vmap`. Features have shape (time, nodes, runs), and all
         runs share one status.
         """
         moved = states.map(lambda z: tuple(jnp.moveaxis(x, -1, -1 - len(self.lanes)) for x in z))
@@ -263,10 +268,10 @@ class DelayReservoir(Sized, Seeded):
         self, state: DelayState, inputs: Inputs, count: Array
     ) -> tuple[DelayState, Features]:
         steps = self.steps_per_cycle
-        side, weights = inputs.shape[2:], self.input_gain * self.mask.reshape(self.nodes, -1)
-        drive = matmul(jnp.moveaxis(inputs, 1, -1), weights.T)
-        drive = drive.reshape(len(inputs), *side, self._slots, *self.lanes)
-        drive = jnp.moveaxis(drive, 1 + len(side), 1).reshape(-1, *side, *self.lanes)
+        side = inputs.shape[2:]  # The axis of `_side_by_side`.
+        weights = (self.input_gain * self.mask).reshape(self.nodes, -1, *[1] * len(side))
+        drive = (inputs[:, None] * weights).sum(axis=2).reshape(-1, *self.lanes, *side)
+        drive = jnp.moveaxis(drive, -1, 1) if side else drive
         kicks = jax.vmap(self._kicks, (0, None), 1) if side else self._kicks
         nodes, line = integrate(
             _forced_slope,
@@ -289,9 +294,8 @@ class DelayReservoir(Sized, Seeded):
             state.cycle + count,
             status,
         )
-        features = features.reshape(len(inputs), self._slots, *side, *self.lanes)
-        features = jnp.moveaxis(features, 1, 1 + len(side)).reshape(len(inputs), *side, self.nodes)
-        return state, status.spoil(features)
+        features = jnp.moveaxis(features, 1, -1) if side else features
+        return state, status.spoil(features.reshape(len(inputs), self.nodes, *side))
 
     def _checked(self, start: DelayState, inputs: Inputs, states: State) -> Status:
         """The status after a stretch of a run, which the sizes may not have served."""

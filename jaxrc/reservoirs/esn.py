@@ -190,8 +190,7 @@ class ESN(Seeded):
 
     def _side_by_side(self, states: Array, inputs: Array) -> tuple[Array, Array]:
         """As for a delay reservoir. Each weight is then read once for all runs."""
-        states, features = self.advance(states, inputs)
-        return states, features.swapaxes(1, 2)
+        return self.advance(states, inputs)
 
 
 def _random_links(

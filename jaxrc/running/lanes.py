@@ -18,15 +18,18 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from jaxrc.core.arrays import Scalar, columns, in_working_precision, is_numeric
-from jaxrc.numerics.batching import batch_min
-from jaxrc.reservoirs.base import Features, Inputs, Reservoir
+from jaxrc.core.arrays import Scalar, is_numeric
+from jaxrc.reservoirs.base import Inputs, Reservoir
 from jaxrc.reservoirs.status import is_status, status_of
 
 States = PyTree
 """A reservoir's state with one more axis, the last, for the lanes. A `Status` has none."""
 _DISTURBANCE = 0.05
 """Relative to the state: far above rounding, and too little to reach another attractor."""
+_SLACK = 1.5
+"""By how much a gap may lag behind a steady decay, since that depends on the input."""
+_PATIENCE = 1.5
+"""The slowest of all lanes may take this much longer to forget than lane 0 does."""
 
 
 class Plan(NamedTuple):
@@ -51,9 +54,15 @@ class Plan(NamedTuple):
         order = np.arange(self.groups * self.lanes, dtype=np.int32).reshape(self.groups, -1)
         return self.hop * np.maximum(order - 1, 0)
 
-    def is_fading(self, gap: Any, pieces: Any) -> Any:
-        """Whether a gap that is left after `pieces` is on course to close within the overrun."""
-        return gap <= tolerance() ** ((pieces - 1) / self.overrun) + tolerance()
+    def is_fading(self, gap: Any, first: Any, pieces: Any) -> Any:
+        """Whether lane 0's gap, which was `first` some `pieces` ago, is on course to close."""
+        share = _PATIENCE * pieces / self.overrun
+        return gap <= _SLACK * first * (tolerance() / (first + tolerance())) ** share + tolerance()
+
+
+def is_overdue(overran: Any, forgotten: Any) -> Any:
+    """Whether seams should have closed by now, if lane 0 had `forgotten` after so many pieces."""
+    return overran > _PATIENCE * forgotten + 1
 
 
 def tolerance() -> float:
@@ -65,7 +74,7 @@ def _is_counter(leaf: Any) -> bool:
     return is_numeric(leaf) and leaf.dtype.kind == "i"
 
 
-def _dynamic(state: PyTree) -> list[Array]:
+def moving_parts(state: PyTree) -> list[Array]:
     """The leaves that tell states apart."""
     leaves = (leaf for leaf in jax.tree.leaves(state, is_leaf=is_status) if not is_status(leaf))
     return [
@@ -106,7 +115,7 @@ def advance_lanes(
     """
     if hasattr(reservoir, "_side_by_side") and type(reservoir).advance.__module__.startswith("jaxrc."):
         after, features = reservoir._side_by_side(states, rows)
-        features, codes = features.swapaxes(0, 1), status_of(after).code
+        features, codes = jnp.moveaxis(features, -1, 0), status_of(after).code
     else:
 
         def one(state: PyTree, inputs: Inputs) -> tuple:
@@ -136,55 +145,12 @@ def gaps(states: States, earlier: States, beyond: States) -> Float[Array, " lane
         scale = abs(own).max(axis=0, initial=jnp.finfo(own.dtype).tiny)
         return abs(own - theirs).max(axis=0, initial=0) / scale
 
-    return jnp.stack(list(map(gap, *map(_dynamic, (states, earlier, beyond))))).max(axis=0)
+    return jnp.stack(list(map(gap, *map(moving_parts, (states, earlier, beyond))))).max(axis=0)
 
 
 def repeat_gap(states: States) -> Scalar:
     """How far lane 0 still is from the first lane, which it repeats."""
-    repeat, first = ([x[..., n : n + 1] for x in _dynamic(states)] for n in (0, 1))
+    repeat, first = ([x[..., n : n + 1] for x in moving_parts(states)] for n in (0, 1))
     return gaps(repeat, first, first)[0]
 
 
-def in_lanes(reservoir: Reservoir, inputs: Inputs, plan: Plan) -> tuple[Features, Bool[Array, ""]]:
-    """A differentiable run in one group of lanes, and whether every seam closed."""
-    reservoir, inputs = in_working_precision((reservoir, columns(inputs)))
-    (firsts,), (lanes, _, piece, hop, overrun) = plan.first_pieces, plan
-
-    @jax.checkpoint
-    def advance(states: States, number: Array) -> tuple:
-        rows = ((firsts + number) * piece + np.arange(piece, dtype=np.int32)[:, None]) % len(inputs)
-        return advance_lanes(reservoir, states, inputs[rows].swapaxes(1, 2), firsts * (number == 0))
-
-    start = guesses(reservoir, inputs[:piece], np.arange(lanes) == 1)
-    shape = jax.eval_shape(advance, start, jnp.int32(0))[1]
-
-    def rest(states: States, _: Array) -> tuple:
-        return states, jnp.zeros(shape.shape, shape.dtype), jnp.array(True)
-
-    def step(carry: tuple, number: Array) -> tuple:
-        states, kept, hopeful, closed, taken = carry
-        running = hopeful & ~closed
-        states, features, sound = lax.cond(running, advance, rest, states, number)
-        now, overran = _dynamic(lax.stop_gradient(states)), number + 1 - hop
-        kept = [x.at[number].set(new, mode="drop") for x, new in zip(kept, now, strict=True)]
-
-        def widest_seam() -> Scalar:
-            earlier = [x[overran - 1] for x in kept]
-            return gaps(now, earlier, earlier)[1:-1].max()
-
-        seams = lax.cond(running & (overran > 0), widest_seam, lambda: jnp.zeros(()))
-        fading = plan.is_fading(repeat_gap(now), number + 1) & plan.is_fading(seams, overran)
-        hopeful &= batch_min(sound & fading) | ~running
-        closed |= running & batch_min((overran > 0) & (seams <= tolerance()))
-        return (states, kept, hopeful, closed, taken + running), features
-
-    kept = [jnp.zeros((overrun, *x.shape), x.dtype) for x in _dynamic(start)]
-    carry = start, kept, jnp.array(True), jnp.array(False), jnp.int32(0)
-    (*_, hopeful, closed, taken), pieces = lax.scan(
-        step, carry, np.arange(hop + overrun, dtype=np.int32)
-    )
-    # Each piece of the run comes from the lane that reached it last.
-    wanted = np.arange(-(-len(inputs) // piece), dtype=np.int32)
-    lane = 1 + jnp.maximum(wanted - (taken - hop), 0) // hop
-    features = pieces[wanted - hop * (lane - 1), lane]
-    return features.reshape(-1, features.shape[-1])[: len(inputs)], hopeful & closed

@@ -4,6 +4,9 @@ That puts a group of lanes on each core, leaves room for Ctrl-C and a progress b
 of every length share one compilation.
 """
 
+import functools
+import math
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -14,6 +17,7 @@ import numpy as np
 from jaxtyping import Float, PyTree
 
 from jaxrc.core.arrays import in_working_precision
+from jaxrc.core.devices import cores
 from jaxrc.core.progress import progress_bar
 from jaxrc.numerics.batching import resize
 from jaxrc.reservoirs.base import Inputs, Reservoir
@@ -29,11 +33,11 @@ _QUIET_SECONDS = 5
 _compiled = eqx.filter_jit(compiler_options={"xla_cpu_prefer_vector_width": 512})
 
 
-def _empty(rows: int, width: int, dtype: Any) -> Rows:
+def _empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """On a 64-byte boundary, where JAX takes an array over without a copy."""
-    memory = np.empty(rows * width + 16, dtype)
-    start = -memory.ctypes.data % 64 // memory.itemsize
-    return memory[start : start + rows * width].reshape(rows, width)
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.empty(size + 64, np.uint8)
+    return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
 @_compiled
@@ -59,7 +63,7 @@ def in_pieces(reservoir: Reservoir, inputs: Series, size: int) -> tuple[Rows, St
             state, *results = _piece(reservoir, state, held[start : start + size])
             features, status = jax.device_get(results)
             output = (
-                _empty(len(held), features.shape[1], features.dtype) if output is None else output
+                _empty((len(held), features.shape[1]), features.dtype) if output is None else output
             )
             output[start : start + size] = features
             bar.update(size)
@@ -96,12 +100,14 @@ class _Groups:
         self._settings = jax.enable_x64.value, jax.default_device.value
         is_first = np.arange(plan.groups * plan.lanes).reshape(plan.groups, -1) == 1
         self.states = [_guesses(reservoir, inputs[: plan.piece], row) for row in is_first]
-        self.overrun = plan.overrun
-        self.kept: dict[tuple[int, int], States] = {}
+        self.first_gap, self.forgotten = 0.0, plan.overrun + 1
+        # One block for each group: fresh memory for each state would cost more than its piece.
+        leaves = lanes.moving_parts(self.states[0])
+        self.kept = [[_empty((plan.overrun, *x.shape), x.dtype) for x in leaves] for _ in is_first]
 
     def advance(self, group: int, numbers: range) -> None:
         """Take the lanes of one group through these pieces of theirs."""
-        plan, firsts, watching = self.plan, self.plan.first_pieces[group], group == 0
+        plan, firsts = self.plan, self.plan.first_pieces[group]
         # Both settings belong to a thread.
         with jax.enable_x64(self._settings[0]), jax.default_device(self._settings[1]):
             for number in numbers:
@@ -114,52 +120,66 @@ class _Groups:
                 )
                 self.states[group] = states
                 self._store(firsts + number, np.asarray(features), group)
-                if number < self.overrun:
-                    self.kept[group, number] = states
-                if watching and 0 < number < plan.hop:
-                    gap = float(_repeat_gap(states))
-                    sound, watching = sound and plan.is_fading(gap, number + 1), gap > lanes.tolerance()
-                    if not watching:  # The seams will take about as long, so few states are kept.
-                        self.overrun = min(self.overrun, 2 * number + 3)
+                if number < plan.overrun and not lanes.is_overdue(number, self.forgotten):
+                    for kept, leaf in zip(self.kept[group], lanes.moving_parts(states), strict=True):
+                        kept[number] = leaf
+                if group == 0 and number < self.forgotten:
+                    sound = sound and self._still_fades(number)
                 if not sound:
                     self.abandoned.set()
                 self.bar.update(plan.lanes * plan.piece * (number < plan.hop))
+
+    def _still_fades(self, number: int) -> bool:
+        gap = float(_repeat_gap(self.states[0]))
+        self.first_gap = self.first_gap or gap
+        if gap <= lanes.tolerance():
+            self.forgotten = number + 1
+        return self.plan.is_fading(gap, self.first_gap, number)
 
     def _store(self, pieces: np.ndarray, features: np.ndarray, group: int) -> None:
         with self._allocating:
             if self.output is None:
                 count = self.plan.first_pieces.max() + self.plan.hop + self.plan.overrun
-                self.output = _empty(count * self.plan.piece, features.shape[-1], features.dtype)
+                self.output = _empty((count * self.plan.piece, features.shape[-1]), features.dtype)
         own = slice(group == 0, None)  # Lane 0 only repeats lane 1.
         self.output.reshape(-1, *features.shape[1:])[pieces[own]] = features[own]
 
-    def widest_seam(self, overran: int) -> float:
-        """The largest gap between a lane and its successor, `overran` pieces into the latter."""
-        earlier = [self.kept[group, overran - 1] for group in range(self.plan.groups)]
+    def widest_seam(self, number: int) -> float:
+        """The largest gap between a lane and its successor, after that piece of the latter."""
+        earlier = [[leaf[number] for leaf in kept] for kept in self.kept]
         gaps = map(_gaps, self.states, earlier, earlier[1:] + earlier[:1])
         return np.concatenate(list(gaps))[1:-1].max()
 
 
+@functools.cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """Threads that last, and so keep their memory. A forked process needs its own."""
+    return ThreadPoolExecutor(cores(), "jaxrc")
+
+
 def in_threads(reservoir: Reservoir, inputs: Series, plan: Plan) -> Rows | None:
     """The run in lanes, or None if a seam would not close."""
-    bar = progress_bar(len(inputs), "run", delay=_QUIET_SECONDS)
-    groups, hop = _Groups(reservoir, inputs, plan, bar), plan.hop
-    with bar, ThreadPoolExecutor(plan.groups) as pool:
+    with progress_bar(len(inputs), "run", delay=_QUIET_SECONDS) as bar:
+        groups = _Groups(reservoir, inputs, plan, bar)
+
+        def advance_all(numbers: range) -> None:
+            advance = functools.partial(groups.advance, numbers=numbers)
+            others = _pool(os.getpid()).map(advance, range(1, plan.groups))
+            advance(0)
+            list(others)
+
         try:
-            for overran in range(1, plan.overrun + 1):
-                # A lane must not enter the next one's rows before that has written them.
-                for numbers in [range(hop)] * (overran == 1) + [
-                    range(hop + overran - 1, hop + overran)
-                ]:
-                    list(pool.map(groups.advance, range(plan.groups), [numbers] * plan.groups))
-                if groups.abandoned.is_set() or not plan.is_fading(
-                    gap := groups.widest_seam(overran), overran
-                ):
-                    return None
-                if gap <= lanes.tolerance():
-                    return groups.output[: len(inputs)]
-                if overran == groups.overrun:
+            advance_all(range(plan.hop))
+            overran = 0
+            while overran < plan.overrun and not lanes.is_overdue(overran, groups.forgotten):
+                # Within a hop, no lane enters rows that the next one has yet to write.
+                count = max(min(min(groups.forgotten, plan.overrun) - overran, plan.hop // 2), 1)
+                advance_all(range(plan.hop + overran, plan.hop + overran + count))
+                overran += count
+                if groups.abandoned.is_set():
                     break
+                if overran >= groups.forgotten and groups.widest_seam(overran - 1) <= lanes.tolerance():
+                    return groups.output[: len(inputs)]
         finally:
-            groups.abandoned.set()  # After Ctrl-C, the threads stop at their next piece.
+            groups.abandoned.set()  # After Ctrl-C, the other threads stop at their next piece.
     return None

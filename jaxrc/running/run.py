@@ -17,12 +17,14 @@ from jaxrc.core.devices import committed_device, on_accelerator
 from jaxrc.core.parameters import assign, map_parts, parts
 from jaxrc.reservoirs.base import Features, Inputs, Reservoir, Seeded, check_channels
 from jaxrc.reservoirs.compose import Series
+from jaxrc.reservoirs.delay import DelayReservoir
 from jaxrc.reservoirs.shifting import Shifting
 from jaxrc.reservoirs.sizing import TOLERATED, Sized
 from jaxrc.reservoirs.status import Failure, Status
 from jaxrc.running.attempts import first_fit, refined, refining, resized
+from jaxrc.running.compiled_lanes import in_lanes
 from jaxrc.running.failure import outcome, raise_failure, runs_away
-from jaxrc.running.lanes import Plan, in_lanes
+from jaxrc.running.lanes import Plan
 from jaxrc.running.placement import compiled_on_host, plainly_on_host
 from jaxrc.running.plain import in_pieces, in_threads
 from jaxrc.running.planning import belongs_on_host, lanes_for, serial_piece
@@ -103,8 +105,9 @@ def _on_cpu(
 ) -> tuple[Features, Status]:
     """A plain run, in threads if lanes will do."""
     held, rows = _held(reservoir, np.asarray(inputs)), len(inputs) + reservoir.latency
-    plan = lanes_for(reservoir, rows, threads=True) if try_lanes else None
-    features, status = plan and in_threads(reservoir, held, plan), Status(np.int32(0), np.zeros(3))
+    lean = map_parts(reservoir, DelayReservoir, DelayReservoir._for_lanes)
+    plan = lanes_for(lean, rows, threads=True) if try_lanes else None
+    features, status = plan and in_threads(lean, held, plan), Status(np.int32(0), np.zeros(3))
     if features is None:
         if (size := serial_piece(reservoir, rows)) is None:
             return serial(reservoir, inputs)
@@ -158,9 +161,12 @@ def _compiled(reservoir: Reservoir, inputs: Inputs, spare: int) -> tuple[Feature
         return (features, status), status.code != Failure.COARSE_STEP
 
     attempts: list = [functools.partial(in_series, factor) for factor in sorted({1, spare})]
-    if plan := lanes_for(reservoir, len(inputs) + reservoir.latency):
-        attempts.insert(0, lambda given: _laned(_specialised(given[0]), given[1], plan))
-    return first_fit(attempts, (reservoir, inputs))
+    if not (plan := lanes_for(reservoir, len(inputs) + reservoir.latency)):
+        return first_fit(attempts, (reservoir, inputs))
+    result, closed = _laned(_specialised(reservoir), inputs, plan)
+    # Without the checkpoint, a gradient would fill the unused way's residuals with zeros.
+    otherwise = jax.checkpoint(lambda: first_fit(attempts, (reservoir, inputs)))
+    return jax.lax.cond(closed, lambda: result, otherwise)
 
 
 def _fit_to_score(ahead: Any, allowed: int, inputs: Any, features: Any, status: Status) -> tuple:
