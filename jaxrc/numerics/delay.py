@@ -52,6 +52,23 @@ class Stepper(NamedTuple):
     fraction: Scalar
 
 
+class Scheme(NamedTuple):
+    """What is static about an integration.
+
+    Attributes:
+        steps: How many to take. Each row of the drive is held for an equal number of them.
+        block: The most steps whose delayed values are read at once.
+        loop: The scan over the steps of a block.
+        side_axes: How many of the state's first axes only count runs that go side by side.
+    """
+
+    field: Field
+    steps: int
+    block: int = 128
+    loop: Loop = lax.scan
+    side_axes: int = 0
+
+
 def constant_history(state: State, steps: int) -> History:
     """The history of a system that has been in `state` for `steps` steps."""
     line = tuple(jnp.broadcast_to(x, (steps, *jnp.shape(x))) for x in state)
@@ -80,26 +97,16 @@ def _read_points(fraction: Scalar) -> tuple[Scalar, Scalar]:
 
 
 def integrate(
-    field: Field,
-    parameters: PyTree,
-    state: State,
-    history: History,
-    drive: PyTree,
-    *,
-    steps: int,
-    step: Scalar,
-    delay: Scalar,
-    block: int = 128,
-    loop: Loop = lax.scan,
+    scheme: Scheme, parameters: PyTree, state: State, history: History, drive: PyTree, *, step: Scalar, delay: Scalar
 ) -> tuple[State, History]:
-    """Take `steps`, during which each row of `drive` is held for an equal number of them.
+    """The state after each step, and `history` extended by those steps.
 
-    Returns the state after each step, and `history` extended by those steps. The delay must be at
-    least one step, and shorter than the history. `loop` is the scan over a block's steps.
+    The delay must be at least one step, and shorter than the history.
     """
     lag = jnp.clip(_whole(delay / step).astype(jnp.int32), 1, length(history) - 1)
     stepper = Stepper(parameters, step, delay / step - lag)
-    return _solve(field, steps, min(block, steps), loop, lag, stepper, state, history, drive)
+    scheme = scheme._replace(block=min(scheme.block, scheme.steps))
+    return _solve(scheme, lag, stepper, state, history, drive)
 
 
 def _cut(tree: PyTree, start: int, stop: int | None) -> PyTree:
@@ -117,15 +124,18 @@ def _taps(stepper: Stepper, window: History) -> tuple[State, State, State]:
     return _taps_between(stepper, _cut(window, 0, -1), _cut(window, 1, None))
 
 
-def _step(field: Field, stepper: Stepper, state: State, taps: tuple, drive: PyTree) -> State:
+def _step(
+    field: Field, stepper: Stepper, state: State, taps: tuple, drive: PyTree, keep: Callable = lambda x: x
+) -> State:
+    """One step of RK4. `keep` sees each stage's point and slope."""
     parameters, h, _ = stepper
     start, middle, end = taps
 
     def slope(time: Array, direction: State, delayed: State) -> State:
         moved = tree_map(lambda x, k: x + time * k, state, direction)
-        return field(parameters, moved, delayed, drive)
+        return keep(field(parameters, keep(moved), delayed, drive))
 
-    k1 = field(parameters, state, start, drive)
+    k1 = keep(field(parameters, state, start, drive))
     k2 = slope(h / 2, k1, middle)
     k3 = slope(h / 2, k2, middle)
     k4 = slope(h, k3, end)
@@ -161,16 +171,10 @@ def _serial(
 
 
 def _march(
-    field: Field,
-    steps: int,
-    block: int,
-    loop: Loop,
-    lag: Int[Array, ""],
-    stepper: Stepper,
-    state: State,
-    history: History,
-    drive: PyTree,
+    scheme: Scheme, lag: Int[Array, "..."], stepper: Stepper, state: State, history: History, drive: PyTree
 ) -> tuple[State, History]:
+    field, steps, block, loop, _ = scheme
+
     def solve_block(state: State, window: History, start: Array) -> tuple:
         # The loop runs over the window as it is, with an idle step at each end. That costs less
         # than the copies that would line up its rows, or the states before and after each step.
@@ -189,27 +193,58 @@ def _march(
     return march(solve_block, state, history, lag, steps, block)
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2, 3))
-def _solve(field: Field, steps: int, block: int, loop: Loop, *given: PyTree) -> tuple[State, History]:
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _solve(scheme: Scheme, *given: PyTree) -> tuple[State, History]:
     """`_march`, with the members of a vmap on the last axis, where one step of all is a vector."""
-    solve = jax.custom_batching.custom_vmap(partial(_march, field, steps, block, loop))
+    solve = jax.custom_batching.custom_vmap(partial(_march, scheme))
 
     @solve.def_vmap
     def _(size: int, batched: list, lag: Array, stepper: Stepper, *arrays: PyTree) -> tuple:
         def last(is_batched: bool, x: Array) -> Array:
-            return jnp.moveaxis(x, 0, -1) if is_batched else jnp.broadcast_to(x[..., None], (*x.shape, size))
+            return (
+                jnp.moveaxis(x, 0, -1)
+                if is_batched
+                else jnp.broadcast_to(x[..., None], (*x.shape, size))
+            )
 
         def shared(is_batched: bool, x: Array) -> Array:
             return last(is_batched, x) if is_batched or x.ndim else x
 
         axes = tree_map(lambda is_batched: 0 if is_batched else None, batched[1].parameters)
         lag, *timing = map(shared, (batched[0], *batched[1][1:]), (lag, *stepper[1:]))
-        each = jax.vmap(field, (axes, -1, -1, -1), -1)
-        stepper, arrays = Stepper(stepper.parameters, *timing), tree_map(last, tuple(batched[2:]), arrays)
-        result = _solve(each, steps, block, loop, lag, stepper, *arrays)
+        each = jax.vmap(scheme.field, (axes, -1, -1, -1), -1)
+        stepper, arrays = (
+            Stepper(stepper.parameters, *timing),
+            tree_map(last, tuple(batched[2:]), arrays),
+        )
+        result = _solve(scheme._replace(field=each), lag, stepper, *arrays)
         return tree_map(lambda x: jnp.moveaxis(x, -1, 0), result), tree_map(lambda _: True, result)
 
     return solve(*given)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _copies(shape: tuple[int, ...], value: Scalar) -> Array:
+    return jnp.broadcast_to(value, shape)
+
+
+@_copies.defjvp
+def _(shape: tuple[int, ...], primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    # XLA would fuse all that leads up to the gradient's sum into one slow library call.
+    return _copies(shape, *primals), lax.optimization_barrier(jnp.broadcast_to(tangents[0], shape))
+
+
+def _everywhere(function: Callable, shape: tuple[int, ...], stepper: Stepper, *rows: PyTree) -> PyTree:
+    """`function(stepper, *row)` over the leading axes of `rows`, which have this `shape`.
+
+    Each row gets its own copy of a scalar parameter. Its gradient is then summed once, and not
+    once for each place where the parameter is used.
+    """
+    axes = tree_map(lambda x: None if jnp.ndim(x) else 0, stepper)
+    copies = tree_map(lambda x: x if jnp.ndim(x) else _copies(shape, x), stepper)
+    for _ in shape:
+        function = jax.vmap(function, (axes, *[0] * len(rows)))
+    return function(copies, *rows)
 
 
 def _add(*trees: PyTree) -> PyTree:
@@ -236,13 +271,15 @@ def _affine(x: State, row: tuple[list[State], State]) -> State:
 
 
 @_solve.defjvp
-def _solve_jvp(field: Field, steps: int, block: int, loop: Loop, primals: tuple, tangents: tuple) -> tuple:
+def _solve_jvp(scheme: Scheme, primals: tuple, tangents: tuple) -> tuple:
+    field, steps, block, loop, side_axes = scheme
+
     def held(given: tuple) -> tuple:
         return *given[:-1], tree_map(lambda x: jnp.repeat(x, steps // len(x), axis=0), given[-1])
 
     lag, given, changed = primals[0], held(primals[1:]), held(tangents[1:])
     stepper, state, history, drive = given
-    states, line = _solve(field, steps, block, loop, *primals)
+    states, line = _solve(scheme, *primals)
 
     def fresh(states: State, line: History) -> tuple[State, History]:
         return states, rows(line, length(history), length(states))
@@ -257,11 +294,13 @@ def _solve_jvp(field: Field, steps: int, block: int, loop: Loop, primals: tuple,
     def all_steps(
         solution: tuple, stepper: Stepper, state: State, history: History, drive: PyTree
     ) -> tuple[State, History]:
-        before, after, taps = reads(solution, stepper, state, history)
-        return (
-            _step(field, stepper, before, taps, drive),
-            _record(field, stepper, before, after, taps, drive),
-        )
+        # Without barriers, XLA would compute the stages again for each parameter's gradient.
+        def one_step(stepper: Stepper, before: State, after: State, *rest: PyTree) -> tuple:
+            moved = _step(field, stepper, before, *rest, keep=lax.optimization_barrier)
+            return moved, _record(field, stepper, before, after, *rest)
+
+        point = lax.optimization_barrier((*reads(solution, stepper, state, history), drive))
+        return _everywhere(one_step, states[0].shape[: 1 + side_axes], stepper, *point)
 
     def residual(change: tuple) -> tuple:
         moved = jax.jvp(lambda x: all_steps(x, *given), (solution,), (change,))[1]

@@ -47,7 +47,9 @@ def stretched(tree: PyTree, steps: int, start: Any, count: int) -> PyTree:
 
     def read(leaf: Array) -> Array:
         index = jnp.clip(start + jnp.arange(count, dtype=jnp.int32), 0, steps - 1)
-        return leaf.at[index // (steps // len(leaf))].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        return leaf.at[index // (steps // len(leaf))].get(
+            mode="promise_in_bounds", wrap_negative_indices=False
+        )
 
     return tree_map(read, tree)
 

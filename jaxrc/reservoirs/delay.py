@@ -20,7 +20,7 @@ from jaxrc.core.devices import on_accelerator
 from jaxrc.core.parameters import assign, parameter, positive_setting, setting
 from jaxrc.core.random import host_uniform
 from jaxrc.numerics.brownian import white_noise
-from jaxrc.numerics.delay import History, State, integrate, sampled_history
+from jaxrc.numerics.delay import History, Scheme, State, integrate, sampled_history
 from jaxrc.numerics.delay_line import length, rows
 from jaxrc.numerics.recurrence import Loop, by_chunks, one_kernel_scan, unrolled_scan
 from jaxrc.reservoirs.base import Features, Inputs, Seeded
@@ -249,7 +249,9 @@ class DelayReservoir(Sized, Seeded):
 
     def _for_lanes(self) -> Self:
         """With no spare history, since every lane copies and compares its own after each piece."""
-        cycles = max(4, math.ceil(1.01 * float(np.asarray(self.delay) / np.asarray(self.clock)) / 4) * 4)
+        cycles = max(
+            4, math.ceil(1.01 * float(np.asarray(self.delay) / np.asarray(self.clock)) / 4) * 4
+        )
         return assign(self, history_cycles=min(cycles, self.history_cycles))
 
     def _side_by_side(self, states: DelayState, inputs: Array) -> tuple[DelayState, Array]:
@@ -273,17 +275,15 @@ class DelayReservoir(Sized, Seeded):
         drive = (inputs[:, None] * weights).sum(axis=2).reshape(-1, *self.lanes, *side)
         drive = jnp.moveaxis(drive, -1, 1) if side else drive
         kicks = jax.vmap(self._kicks, (0, None), 1) if side else self._kicks
+        block = _LONGEST_BLOCK // self.block_split
         nodes, line = integrate(
-            _forced_slope,
+            Scheme(_forced_slope, len(inputs) * steps, block, self._loop, len(side)),
             self._equation,
             state.node,
             state.history,
             (drive, kicks(state.cycle, len(inputs))),
-            steps=len(inputs) * steps,
             step=self.step_size,
             delay=self.delay,
-            loop=self._loop,
-            block=_LONGEST_BLOCK // self.block_split,
         )
         ends = tuple(x[self.substeps - 1 :: self.substeps] for x in nodes)
         features = self.output(ends if isinstance(self.rest(), tuple) else ends[0])

@@ -136,7 +136,9 @@ class StuartLandau(DelayReservoir):
             return assign(self, is_real=True)
         turning = known.phase or known.frequency or known.shear or known.feedback < 0
         turning = turning or np.any(np.atleast_1d(known.initial)[1:])
-        return assign(self, is_real=not turning and bool(not is_traced(turns) or _is_first_order(turns)))
+        return assign(
+            self, is_real=not turning and bool(not is_traced(turns) or _is_first_order(turns))
+        )
 
 
 def _differentiated_at_most(times: int) -> jax.custom_jvp:

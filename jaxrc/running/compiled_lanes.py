@@ -36,7 +36,9 @@ def _start(reservoir: Reservoir, inputs: Inputs, plan: Plan) -> States:
     return lanes.guesses(reservoir, inputs[: plan.piece], np.arange(plan.lanes) == 1)
 
 
-def _advance(reservoir: Reservoir, inputs: Inputs, plan: Plan, states: States, number: Any) -> tuple:
+def _advance(
+    reservoir: Reservoir, inputs: Inputs, plan: Plan, states: States, number: Any
+) -> tuple:
     firsts = plan.first_pieces[0]
     rows = (firsts + number) * plan.piece + np.arange(plan.piece, dtype=np.int32)[:, None]
     piece = inputs[rows % len(inputs)].swapaxes(1, 2)
@@ -66,7 +68,10 @@ def _until_closed(
         checks = (forgotten + np.arange(_CHECKS) * (forgotten // 4 + 1)).clip(max=plan.overrun)
         kept = lax.cond(
             (checks == taken).any(),
-            lambda: [x.at[(checks == taken).argmax()].set(y) for x, y in zip(before.kept, now, strict=True)],
+            lambda: [
+                x.at[(checks == taken).argmax()].set(y)
+                for x, y in zip(before.kept, now, strict=True)
+            ],
             lambda: before.kept,
         )
         due = checks == taken - plan.hop
@@ -112,7 +117,9 @@ def _replay(reservoir: Reservoir, inputs: Inputs, plan: Plan, taken: Int[Array, 
 @_until_closed.def_jvp
 def _(primals: tuple, tangents: tuple, *, plan: Plan) -> tuple:
     taken = _until_closed(*primals, plan=plan)[1]
-    features, change = eqx.filter_jvp(lambda *given: _replay(*given, plan, taken), primals, tangents)
+    features, change = eqx.filter_jvp(
+        lambda *given: _replay(*given, plan, taken), primals, tangents
+    )
     return (features, taken), (change, jax.custom_derivatives.zero_from_primal(taken))
 
 

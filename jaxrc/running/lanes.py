@@ -113,7 +113,9 @@ def advance_lanes(
 
     A counter, such as the one that draws noise, also moves on for the pieces that were `skipped`.
     """
-    if hasattr(reservoir, "_side_by_side") and type(reservoir).advance.__module__.startswith("jaxrc."):
+    if hasattr(reservoir, "_side_by_side") and type(reservoir).advance.__module__.startswith(
+        "jaxrc."
+    ):
         after, features = reservoir._side_by_side(states, rows)
         features, codes = jnp.moveaxis(features, -1, 0), status_of(after).code
     else:
@@ -152,5 +154,3 @@ def repeat_gap(states: States) -> Scalar:
     """How far lane 0 still is from the first lane, which it repeats."""
     repeat, first = ([x[..., n : n + 1] for x in moving_parts(states)] for n in (0, 1))
     return gaps(repeat, first, first)[0]
-
-

@@ -121,7 +121,9 @@ class _Groups:
                 self.states[group] = states
                 self._store(firsts + number, np.asarray(features), group)
                 if number < plan.overrun and not lanes.is_overdue(number, self.forgotten):
-                    for kept, leaf in zip(self.kept[group], lanes.moving_parts(states), strict=True):
+                    for kept, leaf in zip(
+                        self.kept[group], lanes.moving_parts(states), strict=True
+                    ):
                         kept[number] = leaf
                 if group == 0 and number < self.forgotten:
                     sound = sound and self._still_fades(number)
@@ -178,7 +180,10 @@ def in_threads(reservoir: Reservoir, inputs: Series, plan: Plan) -> Rows | None:
                 overran += count
                 if groups.abandoned.is_set():
                     break
-                if overran >= groups.forgotten and groups.widest_seam(overran - 1) <= lanes.tolerance():
+                if (
+                    overran >= groups.forgotten
+                    and groups.widest_seam(overran - 1) <= lanes.tolerance()
+                ):
                     return groups.output[: len(inputs)]
         finally:
             groups.abandoned.set()  # After Ctrl-C, the other threads stop at their next piece.

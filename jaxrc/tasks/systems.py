@@ -16,7 +16,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxrc.core.checks import as_numbers
-from jaxrc.numerics.delay import constant_history, integrate
+from jaxrc.numerics.delay import Scheme, constant_history, integrate
 
 Trajectory = Float[np.ndarray, "time variables"]
 
@@ -92,7 +92,7 @@ def sample(
     return _exactly(_solve, field, start, _times(transient, dt, steps))
 
 
-def _mackey_glass_field(_: None, state: tuple, delayed: tuple, __: Array) -> tuple:
+def _mackey_glass_field(_: None, state: tuple, delayed: tuple, __: None) -> tuple:
     return (0.2 * delayed[0] / (1 + delayed[0] ** 10) - 0.1 * state[0],)
 
 
@@ -100,10 +100,9 @@ def _mackey_glass_field(_: None, state: tuple, delayed: tuple, __: Array) -> tup
 def _mackey_glass(steps: int, start: Array) -> Array:
     history = constant_history((start,), 400)
     step, delay = jnp.asarray(_MACKEY_GLASS_STEP), jnp.asarray(17.0)
-    drive = jnp.zeros(steps)
-    return integrate(_mackey_glass_field, None, (start,), history, drive, steps=steps, step=step, delay=delay)[
-        0
-    ][0]
+    scheme = Scheme(_mackey_glass_field, steps)
+    (path,), _ = integrate(scheme, None, (start,), history, None, step=step, delay=delay)
+    return path
 
 
 def sample_mackey_glass(start: float, transient: float, dt: float, steps: int) -> np.ndarray:
