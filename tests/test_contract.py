@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 import jaxrc as rc
 from jaxrc.core.parameters import is_continuous, paths, value_at
-from jaxrc.running.run import advance
+from jaxrc.running.ways import advance
 from tests.helpers import KEY, Relaxation, TanhNode, register
 
 INPUTS = np.random.default_rng(0).uniform(-1, 1, 24)

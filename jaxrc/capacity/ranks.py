@@ -8,7 +8,8 @@ from jaxrc.capacity.estimate import probe
 from jaxrc.core.checks import as_count
 from jaxrc.numerics.lapack import svd
 from jaxrc.reservoirs.base import Reservoir
-from jaxrc.running.run import prepare, serial, summarise
+from jaxrc.running.run import prepare, summarise
+from jaxrc.running.ways import serial
 
 
 def _last(features: Array) -> Array:

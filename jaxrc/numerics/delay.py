@@ -59,14 +59,12 @@ class Scheme(NamedTuple):
         steps: How many to take. Each row of the drive is held for an equal number of them.
         block: The most steps whose delayed values are read at once.
         loop: The scan over the steps of a block.
-        side_axes: How many of the state's first axes only count runs that go side by side.
     """
 
     field: Field
     steps: int
     block: int = 128
     loop: Loop = lax.scan
-    side_axes: int = 0
 
 
 def constant_history(state: State, steps: int) -> History:
@@ -97,7 +95,14 @@ def _read_points(fraction: Scalar) -> tuple[Scalar, Scalar]:
 
 
 def integrate(
-    scheme: Scheme, parameters: PyTree, state: State, history: History, drive: PyTree, *, step: Scalar, delay: Scalar
+    scheme: Scheme,
+    parameters: PyTree,
+    state: State,
+    history: History,
+    drive: PyTree,
+    *,
+    step: Scalar,
+    delay: Scalar,
 ) -> tuple[State, History]:
     """The state after each step, and `history` extended by those steps.
 
@@ -124,18 +129,15 @@ def _taps(stepper: Stepper, window: History) -> tuple[State, State, State]:
     return _taps_between(stepper, _cut(window, 0, -1), _cut(window, 1, None))
 
 
-def _step(
-    field: Field, stepper: Stepper, state: State, taps: tuple, drive: PyTree, keep: Callable = lambda x: x
-) -> State:
-    """One step of RK4. `keep` sees each stage's point and slope."""
+def _step(field: Field, stepper: Stepper, state: State, taps: tuple, drive: PyTree) -> State:
     parameters, h, _ = stepper
     start, middle, end = taps
 
     def slope(time: Array, direction: State, delayed: State) -> State:
         moved = tree_map(lambda x, k: x + time * k, state, direction)
-        return keep(field(parameters, keep(moved), delayed, drive))
+        return field(parameters, moved, delayed, drive)
 
-    k1 = keep(field(parameters, state, start, drive))
+    k1 = field(parameters, state, start, drive)
     k2 = slope(h / 2, k1, middle)
     k3 = slope(h / 2, k2, middle)
     k4 = slope(h, k3, end)
@@ -171,9 +173,14 @@ def _serial(
 
 
 def _march(
-    scheme: Scheme, lag: Int[Array, "..."], stepper: Stepper, state: State, history: History, drive: PyTree
+    scheme: Scheme,
+    lag: Int[Array, "..."],
+    stepper: Stepper,
+    state: State,
+    history: History,
+    drive: PyTree,
 ) -> tuple[State, History]:
-    field, steps, block, loop, _ = scheme
+    field, steps, block, loop = scheme
 
     def solve_block(state: State, window: History, start: Array) -> tuple:
         # The loop runs over the window as it is, with an idle step at each end. That costs less
@@ -223,30 +230,6 @@ def _solve(scheme: Scheme, *given: PyTree) -> tuple[State, History]:
     return solve(*given)
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _copies(shape: tuple[int, ...], value: Scalar) -> Array:
-    return jnp.broadcast_to(value, shape)
-
-
-@_copies.defjvp
-def _(shape: tuple[int, ...], primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    # XLA would fuse all that leads up to the gradient's sum into one slow library call.
-    return _copies(shape, *primals), lax.optimization_barrier(jnp.broadcast_to(tangents[0], shape))
-
-
-def _everywhere(function: Callable, shape: tuple[int, ...], stepper: Stepper, *rows: PyTree) -> PyTree:
-    """`function(stepper, *row)` over the leading axes of `rows`, which have this `shape`.
-
-    Each row gets its own copy of a scalar parameter. Its gradient is then summed once, and not
-    once for each place where the parameter is used.
-    """
-    axes = tree_map(lambda x: None if jnp.ndim(x) else 0, stepper)
-    copies = tree_map(lambda x: x if jnp.ndim(x) else _copies(shape, x), stepper)
-    for _ in shape:
-        function = jax.vmap(function, (axes, *[0] * len(rows)))
-    return function(copies, *rows)
-
-
 def _add(*trees: PyTree) -> PyTree:
     return tree_map(lambda *leaves: sum(leaves[1:], leaves[0]), *trees)
 
@@ -272,7 +255,7 @@ def _affine(x: State, row: tuple[list[State], State]) -> State:
 
 @_solve.defjvp
 def _solve_jvp(scheme: Scheme, primals: tuple, tangents: tuple) -> tuple:
-    field, steps, block, loop, side_axes = scheme
+    field, steps, block, loop = scheme
 
     def held(given: tuple) -> tuple:
         return *given[:-1], tree_map(lambda x: jnp.repeat(x, steps // len(x), axis=0), given[-1])
@@ -294,13 +277,11 @@ def _solve_jvp(scheme: Scheme, primals: tuple, tangents: tuple) -> tuple:
     def all_steps(
         solution: tuple, stepper: Stepper, state: State, history: History, drive: PyTree
     ) -> tuple[State, History]:
-        # Without barriers, XLA would compute the stages again for each parameter's gradient.
-        def one_step(stepper: Stepper, before: State, after: State, *rest: PyTree) -> tuple:
-            moved = _step(field, stepper, before, *rest, keep=lax.optimization_barrier)
-            return moved, _record(field, stepper, before, after, *rest)
-
-        point = lax.optimization_barrier((*reads(solution, stepper, state, history), drive))
-        return _everywhere(one_step, states[0].shape[: 1 + side_axes], stepper, *point)
+        before, after, taps = reads(solution, stepper, state, history)
+        return (
+            _step(field, stepper, before, taps, drive),
+            _record(field, stepper, before, after, taps, drive),
+        )
 
     def residual(change: tuple) -> tuple:
         moved = jax.jvp(lambda x: all_steps(x, *given), (solution,), (change,))[1]

@@ -277,7 +277,7 @@ class DelayReservoir(Sized, Seeded):
         kicks = jax.vmap(self._kicks, (0, None), 1) if side else self._kicks
         block = _LONGEST_BLOCK // self.block_split
         nodes, line = integrate(
-            Scheme(_forced_slope, len(inputs) * steps, block, self._loop, len(side)),
+            Scheme(_forced_slope, len(inputs) * steps, block, self._loop),
             self._equation,
             state.node,
             state.history,

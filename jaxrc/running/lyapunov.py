@@ -12,7 +12,8 @@ from jaxrc.core.checks import as_count
 from jaxrc.reservoirs.base import Inputs, Reservoir
 from jaxrc.reservoirs.status import Failure, Status, is_status, status_of
 from jaxrc.running.attempts import refining
-from jaxrc.running.run import advance, prepare, run
+from jaxrc.running.run import prepare, run
+from jaxrc.running.ways import advance
 
 
 def _split(state: PyTree) -> tuple[PyTree, PyTree]:

@@ -1,7 +1,6 @@
 """Where and how a run is best taken: in lanes or serially, on an accelerator or on the host."""
 
 import math
-from typing import Any
 
 from jaxrc.core.devices import cores, on_accelerator
 from jaxrc.core.parameters import parts
@@ -19,12 +18,14 @@ _CPU_LANES = 16
 _ACCELERATOR_LANES = 256
 _SHORTEST_HOP = 96
 """Rows. Typical reservoirs take about this long to forget, so a shorter lane is mostly overlap."""
-_LEAST_STEPS = 50_000
-"""A shorter serial run is over before lanes have been set up."""
+_LEAST_SAVING = 2e-3
+"""Seconds. A shorter serial run is over before lanes have been set up."""
 _PIECE_STEPS = 2**19
 """Integration steps in one call: 10 ms, which hides the call and still answers Ctrl-C."""
-_WIDE = 500
-"""Nodes from which a network's step keeps an accelerator busier than the host's cores."""
+_MOST_KEPT = 64
+"""States of all lanes that are kept for comparison."""
+_WIDE = 400
+"""Nodes from which a sparse network outgrows a core's cache, and keeps an accelerator busy."""
 
 
 def _steps(reservoir: Reservoir) -> int:
@@ -37,48 +38,56 @@ def _memory(reservoir: Reservoir) -> int:
     return max((part.history_cycles for part in parts(reservoir, DelayReservoir)), default=0)
 
 
-def _serial_work(part: Any) -> float:
-    """What lanes can save for each input, in steps of a delay node."""
+def _saving(part: Reservoir) -> float:
+    """Roughly the seconds for each input that lanes can save."""
     if isinstance(part, DelayReservoir):
-        return part.steps_per_cycle
-    if isinstance(part, ESN):  # A matrix product uses each weight once for all lanes.
-        return (
-            part.weights.size / 500 * (part.sources is None or part.nodes >= _WIDE)
-            + on_accelerator() * 50
-        )
-    if isinstance(part, Modal | Network):  # On a CPU their modes already fill the vector unit.
-        return on_accelerator() * 50
-    return 0 if isinstance(part, BuiltIn) else 10
+        return 2e-8 * part.steps_per_cycle
+    if on_accelerator() and isinstance(part, ESN | Modal | Network):
+        return 1e-5  # A few launches.
+    if isinstance(part, ESN):
+        return 2e-10 * part.weights.size * (part.sources is None or part.nodes >= _WIDE)
+    # The other built-in reservoirs have no loop, or one that already fills the vector unit.
+    return 0 if isinstance(part, BuiltIn) else 5e-7
 
 
-def lanes_for(reservoir: Reservoir, rows: int, *, threads: bool = False) -> Plan | None:
+def lanes_for(
+    reservoir: Reservoir, rows: int, *, threads: bool = False, differentiated: bool = False
+) -> Plan | None:
     """How to cut a run of `rows`, or None if that would not pay."""
     everything = parts(reservoir, Reservoir)
+    if rows * sum(map(_saving, everything)) < _LEAST_SAVING:
+        return None
     if any(isinstance(part, StuartLandau) and part.is_real is False for part in everything):
         return None  # A rotating amplitude never forgets its phase.
-    if rows * sum(map(_serial_work, everything)) < _LEAST_STEPS:
-        return None
-    piece = max(16, _memory(reservoir))
     if on_accelerator():
-        lanes = min(_ACCELERATOR_LANES, rows // (2 * piece))
-        piece = max(piece, math.ceil(rows / max(lanes - 1, 1) / 4))
-        hop = math.ceil(rows / max(lanes - 1, 1) / piece)
-        return (
-            Plan(lanes, 1, piece, hop, math.ceil(1.5 * _SHORTEST_HOP / piece))
-            if lanes > 8
-            else None
-        )
+        return _accelerator_plan(rows, max(16, _memory(reservoir)))
+    if differentiated and _steps(reservoir):
+        return None  # Most of that derivative is parallel in time already.
+    return _cpu_plan(rows, max(32, 2 * _memory(reservoir)), threads)
+
+
+def _accelerator_plan(rows: int, shortest_piece: int) -> Plan | None:
+    """Lanes cost next to nothing there, so they are many and may overlap several times."""
+    lanes = min(_ACCELERATOR_LANES, rows // (2 * shortest_piece))
+    if lanes < _CPU_LANES:
+        return None
+    hop = rows / (lanes - 1)
+    pieces = min(math.floor(hop / shortest_piece), 4)
+    piece = math.ceil(hop / pieces)
+    return Plan(lanes, 1, piece, pieces, max(math.ceil(1.5 * _SHORTEST_HOP / piece), pieces))
+
+
+def _cpu_plan(rows: int, piece: int, threads: bool) -> Plan | None:
     lanes = _CPU_LANES if rows >= _CPU_LANES * _SHORTEST_HOP else _CPU_LANES // 2
     groups = min(cores() if threads else 1, max(rows // (2 * lanes * _SHORTEST_HOP), 1))
-    hop = rows / (groups * lanes - 1)
-    if hop < _SHORTEST_HOP:
+    if (hop := rows / (groups * lanes - 1)) < max(_SHORTEST_HOP, 2 * piece):
         return None
-    if not threads:  # A compiled loop keeps a state for each piece.
-        piece = max(2 * piece, math.ceil(hop / 16))
-        piece = math.ceil(hop / max(round(hop / piece), 2))
-        return Plan(lanes, 1, piece, math.ceil(hop / piece), math.ceil(hop / piece))
-    piece = max(2 * piece, min(bucket(int(hop)) // 32, 256))
-    return Plan(lanes, groups, piece, math.ceil(hop / piece), min(2 * math.ceil(hop / piece), 64))
+    if threads:  # A few lengths of piece, so that runs of many lengths share compilations.
+        piece = max(piece, min(bucket(int(hop)) // 32, 256))
+        pieces = math.ceil(hop / piece)
+        return Plan(lanes, groups, piece, pieces, min(2 * pieces, _MOST_KEPT))
+    pieces = min(round(hop / piece), _MOST_KEPT // 4)
+    return Plan(lanes, 1, math.ceil(hop / pieces), pieces, pieces)
 
 
 def serial_piece(reservoir: Reservoir, rows: int) -> int | None:
@@ -93,5 +102,5 @@ def belongs_on_host(reservoir: Reservoir) -> bool:
     everything = parts(reservoir, Reservoir)
     wide = any(isinstance(part, ESN) and part.nodes >= _WIDE for part in everything)
     own = any(not isinstance(part, BuiltIn) for part in everything)  # Its size is not known.
-    loops = any(map(_serial_work, everything))
+    loops = any(map(_saving, everything))
     return on_accelerator() and loops and (_steps(reservoir) > 0 or not (wide or own))

@@ -11,7 +11,8 @@ from jaxrc.reservoirs.sizing import Sized
 from jaxrc.reservoirs.status import Status
 from jaxrc.running.attempts import refined, refining
 from jaxrc.running.failure import outcome
-from jaxrc.running.run import Run, advance, for_compiling, prepare
+from jaxrc.running.run import Run, prepare
+from jaxrc.running.ways import advance, for_compiling
 
 
 class Stream(eqx.Module):

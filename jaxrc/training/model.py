@@ -24,8 +24,9 @@ from jaxrc.reservoirs.base import Features, Inputs, Reservoir
 from jaxrc.reservoirs.status import Status
 from jaxrc.running.attempts import refining
 from jaxrc.running.failure import outcome
-from jaxrc.running.run import Run, advance, prepare, run
+from jaxrc.running.run import Run, prepare, run
 from jaxrc.running.stream import Stream, causal, resume
+from jaxrc.running.ways import advance
 from jaxrc.tasks.channels import Channels, Offset, shifted
 from jaxrc.training.readout import Fitted, Readout
 
