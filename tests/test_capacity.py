@@ -65,6 +65,7 @@ def test_a_term_is_named_by_its_lags():
     assert_allclose(rc.ipc(states, INPUTS, LAGS, basis="legendre")[2, 0, 0], 1)
 
 
+@pytest.mark.as_shipped
 def test_units_and_useless_columns_change_nothing():
     wanted = rc.ipc(STATES, INPUTS, LAGS)
     useless = [np.full(4000, 0.1), STATES[:, 0], np.full(4000, np.nan), np.zeros(4000)]

@@ -29,6 +29,7 @@ def reference(r, substeps=200, inputs=INPUTS):
     return abs(path.reshape(len(inputs), -1)) ** 2
 
 
+@pytest.mark.as_shipped
 def test_table_s1_is_within_1e_4_of_the_papers_step():
     reservoir = rc.StuartLandau(key=KEY)
     assert reservoir.step_size == 0.5
@@ -90,6 +91,7 @@ def test_without_feedback_it_follows_the_ode():
     assert_allclose(rc.run(reservoir, INPUTS).ravel()[:30], wanted, atol=1e-4)
 
 
+@pytest.mark.as_shipped
 def test_traced_delays_from_one_step_to_many_cycles():
     delays = [0.6, 3.3, 42.5, 150.0]
 
@@ -111,6 +113,7 @@ def test_traced_values_out_of_range_are_nan_until_covered():
     assert np.isfinite(batch(wide, delays, pumps)).all()
 
 
+@pytest.mark.as_shipped
 def test_derivatives_on_the_real_path():
     def mean(delay, phase):
         return rc.run(rc.replace(SMALL, delay=delay, phase=phase), INPUTS).mean()

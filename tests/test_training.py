@@ -31,6 +31,7 @@ def test_ridge_zero_is_the_pseudo_inverse_with_a_finite_gradient(rng):
     assert abs(jax.grad(lambda r: rc.evaluate(r, task, 0).test)(Echo()).gain) < 1e-10
 
 
+@pytest.mark.as_shipped
 def test_ill_conditioned_float32_states_fit_like_float64(rng):
     base, small = rng.normal(size=(2, 3000))
     states = np.column_stack([100 + base, 100 + base + 1e-2 * small]).astype(np.float32)

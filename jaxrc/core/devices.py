@@ -1,6 +1,7 @@
 """The devices and cores that work may use."""
 
 import os
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -18,18 +19,10 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-_for_host = jax.make_user_context(False)
-
-
-def compiling_for_host() -> Any:
-    """A context in which programs are shaped for the CPU. It is part of `jit`'s cache key."""
-    return _for_host(True)
-
-
 def on_accelerator() -> bool:
     """Whether the program that is being traced is for a GPU or the like."""
     chosen = jax.default_device.value or jax.default_backend()
-    return getattr(chosen, "platform", chosen) != "cpu" and not _for_host.value
+    return getattr(chosen, "platform", chosen) != "cpu"
 
 
 def committed_device(tree: PyTree) -> Any:
@@ -49,3 +42,15 @@ def moved(tree: PyTree, device: Any) -> PyTree:
         return jax.device_put(leaf, device)
 
     return jax.tree.map(move, tree)
+
+
+def by_cpu(function: Callable, *arguments: PyTree) -> PyTree:
+    """`function(*arguments)` on the CPU if JAX has one, with the result on the caller's device."""
+    home = committed_device(arguments) or usable_devices()[0]
+    try:
+        cpu = jax.local_devices(backend="cpu")[0]
+    except RuntimeError:  # JAX_PLATFORMS leaves it out.
+        return function(*arguments)
+    with jax.default_device(cpu):
+        result = function(*moved(arguments, cpu))
+    return moved(result, home)

@@ -2,11 +2,10 @@
 
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import Array, Float
 
 from jaxrc.core.arrays import is_traced
 
@@ -20,21 +19,6 @@ def batch_min(value: Array) -> Array:
 @batch_min.def_vmap
 def _(size: int, batched: list[bool], value: Array) -> tuple[Array, bool]:
     return batch_min(value.min(axis=0)), False
-
-
-def batch_size(tree: PyTree) -> Array:
-    """How many members the enclosing vmaps give `tree`: a constant, which the compiler sees."""
-    return _counted(jnp.int32(1), jax.lax.stop_gradient(eqx.filter(tree, eqx.is_inexact_array)))
-
-
-@jax.custom_batching.custom_vmap
-def _counted(count: Array, tree: PyTree) -> Array:
-    return count
-
-
-@_counted.def_vmap
-def _(size: int, batched: list, count: Array, tree: PyTree) -> tuple[Array, bool]:
-    return _counted(size * count, tree), False
 
 
 def in_chunks(array: Array, most: int, mode: str = "constant") -> Float[Array, "chunks size ..."]:

@@ -38,6 +38,16 @@ def iterate(step: Callable[..., Array], state: Array, *series: Array) -> tuple[A
     return jax.lax.scan(lambda x, row: (step(x, *row),) * 2, state, series)
 
 
+def linear_recurrence(state: Array, factors: Array, terms: Array) -> Array:
+    """Every state of `state = factor * state + term`, in a logarithmic number of rounds."""
+    factors, terms = jnp.broadcast_arrays(factors.astype(state.dtype), terms.astype(state.dtype))
+
+    def compose(first: tuple, second: tuple) -> tuple:
+        return second[0] * first[0], second[0] * first[1] + second[1]
+
+    return jax.lax.associative_scan(compose, (factors, terms.at[0].add(factors[0] * state)))[1]
+
+
 def by_chunks(
     advance_chunk: Callable[[PyTree, Array, Array], tuple[PyTree, Array]],
     state: PyTree,

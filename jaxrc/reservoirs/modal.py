@@ -11,9 +11,10 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Inexact
 
 from jaxrc.core.arrays import Scalar, columns, host_if_known, is_traced
 from jaxrc.core.checks import as_floats, as_series
+from jaxrc.core.devices import on_accelerator
 from jaxrc.core.parameters import parameter, setting
 from jaxrc.numerics.exponential import phi, rosenbrock_step
-from jaxrc.numerics.recurrence import by_chunks, iterate
+from jaxrc.numerics.recurrence import by_chunks, iterate, linear_recurrence
 from jaxrc.reservoirs.base import Features, Inputs
 from jaxrc.reservoirs.copies import replace
 from jaxrc.reservoirs.shifting import Shifting, Window
@@ -78,13 +79,13 @@ class Modal(Shifting):
                 if value.ndim:
                     raise ValueError(f"{name} must be one number or {modes}, got {len(value)}")
                 values[name] = as_floats(name, host_if_known(value) * np.ones(modes))
-        if self._nonlinear and self._complex:
+        if self._complex and not self.is_linear:
             raise ValueError("quadratic and cubic terms need real eigenvalues and gains")
         return self._with_sizes(values)
 
     @property
     def chooses_step(self) -> bool:
-        return self._nonlinear and not self.discrete
+        return not (self.is_linear or self.discrete)
 
     def _needs(self, amplitude: float) -> dict[str, int]:
         substeps = 1
@@ -122,8 +123,9 @@ class Modal(Shifting):
         return self.frequencies is not None or self.quadratures is not None
 
     @property
-    def _nonlinear(self) -> bool:
-        return self.quadratic is not None or self.cubic is not None
+    def is_linear(self) -> bool:
+        """Whether it has neither a quadratic nor a cubic term."""
+        return self.quadratic is None and self.cubic is None
 
     @property
     def _polynomial(self) -> tuple[Any, ...]:
@@ -139,7 +141,8 @@ class Modal(Shifting):
         return modes, self._empty_window()
 
     def advance(self, state: tuple, inputs: Inputs) -> tuple[tuple, Features]:
-        most = max(4 * len(state[1].features), 2**16 // len(self.eigenvalues))
+        values = 2**24 if on_accelerator() else 2**16  # What its memory, or a core's cache, holds.
+        most = max(4 * len(state[1].features), values // len(self.eigenvalues))
         return by_chunks(self._advance_chunk, state, inputs, most)
 
     def _advance_chunk(self, state: tuple, inputs: Inputs, count: Array) -> tuple[tuple, Features]:
@@ -158,16 +161,19 @@ class Modal(Shifting):
         """The modes after each input, and their features before any shift."""
         common, spectrum = modulation(self.alpha, self.epsilon, inputs), self.spectrum
         rates, forcing = common + spectrum, inputs[:, :1] * _combined(self.gains, self.quadratures)
-        if not (self.discrete or self._nonlinear):
+        if self.is_linear and not self.discrete:
             decay = jnp.exp(common * self.dt) * jnp.exp(spectrum * self.dt)
             rates, forcing = decay, forcing * self.dt * phi(1, rates * self.dt, decay)
-        step = self._flow if self.chooses_step else self._right_side
-        path = iterate(step, modes, rates, forcing)[1]
+        if self.is_linear and on_accelerator():
+            path = linear_recurrence(modes, rates, forcing)
+        else:
+            step = self._flow if self.chooses_step else self._right_side
+            path = iterate(step, modes, rates, forcing)[1]
         return path, path.real + path.imag if self._complex else path
 
     def _right_side(self, q: Array, rate: Array, forcing: Array) -> Array:
         p2, p3 = self._polynomial
-        return (rate + q * (p2 + p3 * q) if self._nonlinear else rate) * q + forcing
+        return (rate if self.is_linear else rate + q * (p2 + p3 * q)) * q + forcing
 
     def _flow(self, q: Array, rate: Array, forcing: Array) -> Array:
         (p2, p3), step = self._polynomial, self.dt / self.substeps

@@ -42,6 +42,8 @@ def _saving(part: Reservoir) -> float:
     """Roughly the seconds for each input that lanes can save."""
     if isinstance(part, DelayReservoir):
         return 2e-8 * part.steps_per_cycle
+    if isinstance(part, Modal) and part.is_linear:
+        return 0  # An accelerator takes these by an associative scan.
     if on_accelerator() and isinstance(part, ESN | Modal | Network):
         return 1e-5  # A few launches.
     if isinstance(part, ESN):

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, PyTree
 
 from jaxrc.core.arrays import columns, in_working_precision, is_traced, namespace, on_host
-from jaxrc.core.devices import committed_device, on_accelerator
+from jaxrc.core.devices import by_cpu, committed_device, on_accelerator
 from jaxrc.core.parameters import assign, map_parts, parts
 from jaxrc.reservoirs.base import Features, Inputs, Reservoir, Seeded
 from jaxrc.reservoirs.compose import Series
@@ -23,7 +23,6 @@ from jaxrc.running.attempts import first_fit, refined
 from jaxrc.running.compiled_lanes import in_lanes
 from jaxrc.running.failure import outcome
 from jaxrc.running.lanes import Plan
-from jaxrc.running.placement import compiled_on_host, plainly_on_host
 from jaxrc.running.plain import in_pieces, in_threads
 from jaxrc.running.planning import belongs_on_host, lanes_for, serial_piece
 
@@ -101,7 +100,7 @@ def eagerly(reservoir: Reservoir, inputs: Inputs) -> Result:
     if not belongs_on_host(reservoir):
         return serial(reservoir, inputs)
     way = serial if differentiated else functools.partial(_on_cpu, try_lanes=False)
-    return plainly_on_host(way, reservoir, inputs)
+    return by_cpu(way, reservoir, inputs)
 
 
 def _spare_refinement(reservoir: Reservoir, inputs: Any) -> int:
@@ -123,10 +122,8 @@ def _spare_refinement(reservoir: Reservoir, inputs: Any) -> int:
 
 
 def _serial_attempts(reservoir: Reservoir, inputs: Inputs, spare: int) -> Result:
-    call = functools.partial(compiled_on_host, serial) if belongs_on_host(reservoir) else serial
-
     def attempt(factor: int, arguments: tuple) -> tuple:
-        features, status = call(refined(arguments[0], factor), arguments[1])
+        features, status = serial(refined(arguments[0], factor), arguments[1])
         return (features, status), status.code != Failure.COARSE_STEP
 
     attempts = [functools.partial(attempt, factor) for factor in sorted({1, spare})]
