@@ -12,7 +12,8 @@ import jaxrc as rc
 SECTIONS = {
     "Reservoirs": """StuartLandau DelayReservoir MackeyGlass Ikeda LangKobayashi Ring Modal Network
         ESN NVAR ODEReservoir Series Parallel Shifted Detector Reservoir""",
-    "Running and changing them": "run replace cover parameter lyapunov_exponent DivergenceError",
+    "Running and changing them": """run replace cover parameter lyapunov_exponent diagnose
+        Failure DivergenceError""",
     "Tasks": "Task " + " ".join(f"tasks.{name}" for name in rc.tasks.__all__),
     "Training": """evaluate Scores fit Model Trainer fit_classifier Classifier nmse delta
         symbol_error_rate valid_time""",

@@ -1,10 +1,11 @@
-"""Echo state networks against reservoirpy 0.4, at density 0.1 in float64, and Lorenz forecasts."""
+"""Echo state networks against rclib 0.2 and reservoirpy 0.4, at density 0.1 in float64, and Lorenz forecasts."""
 
 import jax
 import numpy as np
 from timing import KEY, RIDGE, cold_and_warm, seconds, show
 
 import jaxrc as rc
+from jaxrc.running import ways
 
 TASK = rc.tasks.narma10(key=KEY, washout=100, train=9900, validation=0, test=10_000)
 INPUTS, TARGETS = (np.asarray(series)[:, None] for series in (TASK.inputs, TASK.targets))
@@ -14,13 +15,28 @@ def ours(nodes):
     return rc.fit(rc.ESN(nodes, key=KEY), TASK, RIDGE).predict(INPUTS[10_000:])
 
 
-def peer(nodes, backend="numpy", radius=0.9):
-    if backend == "jax":
-        from reservoirpy.jax.nodes import Reservoir, Ridge
-    else:
-        from reservoirpy.nodes import Reservoir, Ridge
+def peer(nodes, radius=0.9):
+    from reservoirpy.nodes import Reservoir, Ridge
+
     model = Reservoir(nodes, sr=radius, input_connectivity=1.0, seed=0) >> Ridge(RIDGE)
     return model.fit(INPUTS[:10_000], TARGETS[:10_000], warmup=100).run(INPUTS[10_000:])
+
+
+def by_rclib(nodes):
+    from rclib import ESN, readouts, reservoirs
+
+    model = ESN()
+    model.add_reservoir(reservoirs.RandomSparse(nodes, 0.9, input_scaling=0.5, include_bias=True))
+    model.set_readout(readouts.Ridge(RIDGE, include_bias=True))
+    model.fit(INPUTS[:10_000], TARGETS[:10_000], washout_len=100)
+    return model.predict(INPUTS[10_000:])
+
+
+def dense():
+    esn, inputs = rc.ESN(500, density=1, key=KEY), TASK.inputs[:10_000]
+    cold, warm = cold_and_warm(lambda: rc.run(esn, inputs))
+    serial = cold_and_warm(lambda: ways.serial(esn, inputs), 1)[1]
+    show("500 dense nodes, 10,000 steps", cold=cold, warm=warm, serial=serial, ratio=serial / warm)
 
 
 def equality():
@@ -52,9 +68,13 @@ def forecasts():
 
 def main():
     equality()
+    dense()
     for nodes in 100, 500, 2000:
-        cold, warm = cold_and_warm(lambda n=nodes: ours(n), 2)
-        theirs = {b: cold_and_warm(lambda n=nodes, b=b: peer(n, b), 1)[1] for b in ("numpy", "jax")}
+        cold, warm = cold_and_warm(lambda n=nodes: ours(n))
+        theirs = {
+            "rclib": cold_and_warm(lambda n=nodes: by_rclib(n), 2)[1],
+            "reservoirpy": cold_and_warm(lambda n=nodes: peer(n), 1)[1],
+        }
         show(f"{nodes} nodes", cold=cold, warm=warm, **theirs, ratio=min(theirs.values()) / warm)
 
     radii, esn = np.linspace(0.1, 1.2, 100), rc.ESN(100, key=KEY)

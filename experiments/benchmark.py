@@ -25,7 +25,7 @@ from timing import KEY, RIDGE, baseline, cold_and_warm, isolated, seconds
 
 import jaxrc as rc
 
-COMPARISONS = ("delay", "capacity", "sweep", "esn", "narma", "modal")
+COMPARISONS = ("delay", "capacity", "sweep", "esn", "narma", "modal", "read", "first_call")
 
 
 class Size(NamedTuple):

@@ -20,7 +20,7 @@ import pytest
 
 jax.config.update("jax_enable_x64", True)
 jax.jit(lambda: 0)()  # XLA reads its flags here. Subprocesses then compile as users do.
-del os.environ["XLA_FLAGS"]
+os.environ["QUICK_XLA_FLAGS"] = os.environ.pop("XLA_FLAGS")
 gc.set_threshold(100_000)  # Tracing makes many objects, which the collector would keep visiting.
 
 

@@ -1,5 +1,6 @@
 import io
 import json
+import os
 import subprocess
 import sys
 import zipfile
@@ -82,7 +83,8 @@ def test_a_fresh_interpreter_predicts_the_same(tmp_path):
         "assert not jax.live_arrays(); jax.config.update('jax_enable_x64', True)\n"
         "s = rc.load('model'); numpy.save('out', s['model'].predict(s['task'].inputs))"
     )
-    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    alike = os.environ | {"XLA_FLAGS": os.environ["QUICK_XLA_FLAGS"]}
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=alike, check=True)
     assert np.array_equal(np.load(tmp_path / "out.npy"), model.predict(task.inputs))
 
 

@@ -3,6 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+import threadpoolctl
 from numpy.testing import assert_allclose
 
 import jaxrc as rc
@@ -184,3 +185,22 @@ def test_the_horizon_is_found_through_noise_and_never_assumed(rng):
     assert rc.Trainer(ESN).update(wave[:100], wave[2:102]).fit().horizon == 2
     with pytest.raises(ValueError, match="not found among the later inputs"):
         rc.fit(ESN, small_narma()).forecast(wave, 3)
+
+
+def test_blas_is_held_to_one_thread_only_during_a_call():
+    def threads():
+        return {
+            pool["num_threads"]
+            for pool in threadpoolctl.threadpool_info()
+            if pool["user_api"] == "blas"
+        }
+
+    def metric(outputs, targets):
+        seen.append(threads())
+        return rc.nmse(outputs, targets)
+
+    seen = []
+    rc.evaluate(ESN, small_narma())  # Loads SciPy's BLAS.
+    with threadpoolctl.threadpool_limits(2, "blas"):
+        rc.evaluate(ESN, small_narma(), metric=metric)
+        assert (seen[0], threads()) == ({1}, {2})

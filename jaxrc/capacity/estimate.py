@@ -18,6 +18,7 @@ from jaxrc.capacity.projection import follow, project
 from jaxrc.capacity.result import MOST_PROJECTIONS, Capacity, parse_ridge
 from jaxrc.capacity.whitening import shrinkage, whiten
 from jaxrc.core.arrays import Scalar, columns
+from jaxrc.core.blas import on_one_blas_thread
 from jaxrc.core.checks import as_count, as_floats, as_numbers, unknown
 from jaxrc.core.random import as_key, uniform
 from jaxrc.numerics import polynomials
@@ -99,6 +100,7 @@ def _measure(
     )
 
 
+@on_one_blas_thread
 def ipc(
     states: ArrayLike,
     inputs: ArrayLike,
@@ -195,6 +197,7 @@ def _memory(states: Array, table: PolynomialTable, terms: Terms, start: int) -> 
     return jnp.maximum(curve, 0).reshape(-1, terms.channels)
 
 
+@on_one_blas_thread
 def linear_memory(
     states: ArrayLike, inputs: ArrayLike, lags: int, washout: int = 0
 ) -> Float[Array, "lags *channels"]:

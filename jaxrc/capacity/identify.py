@@ -17,9 +17,10 @@ from jaxrc.capacity.independence import require_independent
 from jaxrc.capacity.surrogate import Surrogate
 from jaxrc.capacity.whitening import whiten
 from jaxrc.core.arrays import columns, matmul
+from jaxrc.core.blas import on_one_blas_thread
 from jaxrc.core.checks import as_floats, as_numbers
 from jaxrc.numerics.batching import in_chunks
-from jaxrc.numerics.lapack import solve_positive
+from jaxrc.numerics.lapack import qr, solve_positive
 from jaxrc.numerics.least_squares import factorise
 from jaxrc.numerics.polynomials import orthonormal
 from jaxrc.numerics.terms import (
@@ -172,6 +173,9 @@ def _complete(problem: _Problem, chosen: tuple, used: np.ndarray, fit: _Fit) -> 
     explained = 1 - (missed**2).mean(axis=0).sum() / whole.var(axis=0).sum()
     coefficients = matmul(coefficients, problem.restore)
     noise = matmul(factorise(residual).triangle[1:, 1:], problem.restore) / len(residual) ** 0.5
+    # The whitening has an arbitrary rotation. Without it, one key draws one noise on any machine.
+    rotation, triangle = qr(lax.stop_gradient(noise))
+    noise = matmul((rotation * jnp.where(jnp.diag(triangle) < 0, -1, 1)).T, noise)
     return explained, coefficients[1:], problem.mean + coefficients[0], noise
 
 
@@ -183,6 +187,7 @@ def _candidates(data: Run) -> Terms:
     return Terms(as_lags({d: n for d, n in widest.items() if n}), data.channels)
 
 
+@on_one_blas_thread
 def identify(
     states: ArrayLike, inputs: ArrayLike, lags: Mapping[int, int] | None = None, washout: int = 0
 ) -> Surrogate:

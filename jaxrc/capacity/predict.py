@@ -16,6 +16,7 @@ from jaxrc.capacity.result import Capacity, parse_ridge
 from jaxrc.capacity.weights import TaskWeights, task_weights
 from jaxrc.capacity.whitening import shrinkage
 from jaxrc.core.arrays import Scalar, matmul
+from jaxrc.core.blas import on_one_blas_thread
 from jaxrc.core.checks import NeedsValuesError, as_numbers, require
 from jaxrc.core.printing import show
 from jaxrc.numerics.lapack import svd
@@ -167,6 +168,7 @@ def _range_message(capacity: Capacity, weights: TaskWeights) -> str:
     )
 
 
+@on_one_blas_thread
 def predict_nmse(
     capacity: Capacity, task: Any, *, ridge: Any = "auto", cross_terms: bool = False
 ) -> Any:

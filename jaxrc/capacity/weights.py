@@ -12,6 +12,7 @@ from jaxtyping import Array, Float
 
 from jaxrc.capacity.independence import autocorrelation
 from jaxrc.core.arrays import Scalar, columns
+from jaxrc.core.blas import on_one_blas_thread
 from jaxrc.core.checks import as_floats, as_numbers
 from jaxrc.core.printing import show
 from jaxrc.numerics.polynomials import legendre, orthonormal
@@ -160,6 +161,7 @@ def _held_out_errors(
     return np.mean(errors, axis=0)
 
 
+@on_one_blas_thread
 def choose_lags(task: Task) -> dict[int, int]:
     """Raise the cut-offs, degree by degree, for as long as the polynomial model improves (Sec. 7).
 
@@ -189,6 +191,7 @@ def _choose_lags(training: _Training) -> dict[int, int]:
     return chosen or {1: 1}
 
 
+@on_one_blas_thread
 def task_weights(task: Task, lags: Mapping[int, int] | None = None) -> TaskWeights:
     """Fit products of polynomials of the task's inputs to its targets, with a ridge of 0.1.
 

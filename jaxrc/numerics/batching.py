@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxrc.core.arrays import is_traced
+from jaxrc.core.arrays import host_if_known
 
 
 @jax.custom_batching.custom_vmap
@@ -31,8 +31,7 @@ def in_chunks(array: Array, most: int, mode: str = "constant") -> Float[Array, "
 
 def resize(series: Any, steps: int) -> Any:
     """`series` cut to `steps`, or continued to that length with its last row."""
-    xp: Any = jnp if is_traced(series) else np
-    return xp.asarray(series)[np.minimum(np.arange(steps), len(series) - 1)]
+    return host_if_known(series)[np.minimum(np.arange(steps), len(series) - 1)]
 
 
 def bucket(steps: int) -> int:

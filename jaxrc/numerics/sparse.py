@@ -17,6 +17,7 @@ from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, Float, Int
 
 from jaxrc.core.arrays import matmul
+from jaxrc.core.blas import on_one_blas_thread
 from jaxrc.core.devices import on_accelerator
 from jaxrc.numerics.batching import in_chunks
 
@@ -111,6 +112,7 @@ def densified(weights: Any, sources: Any) -> Float[Array, "rows rows"]:
     return empty.at[rows, _columns(weights.shape, sources)].add(weights)
 
 
+@on_one_blas_thread
 def spectral_radius(weights: np.ndarray, sources: np.ndarray | None) -> float:
     """The largest size of an eigenvalue."""
     from scipy.sparse import csr_array, linalg

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrc.core.arrays import is_numeric, is_traced
+from jaxrc.core.arrays import is_numeric, on_host
 from jaxrc.core.checks import as_count, as_floats
 from jaxrc.core.parameters import Module, assign, edit, is_continuous, map_parts, paths, value_at
 from jaxrc.reservoirs.base import BuiltIn, Seeded
@@ -42,7 +42,7 @@ def replace(reservoir: Module, /, **values: Any) -> Module:
     for path in values:
         value_at(reservoir, path)  # Refuses an unknown one.
     # Concrete values go first, so that the sizes follow them even beside traced ones.
-    known = {path: value for path, value in values.items() if not is_traced(value)}
+    known = {path: value for path, value in values.items() if on_host([value])}
     with jax.ensure_compile_time_eval():
         for stage in filter(None, (known, {p: v for p, v in values.items() if p not in known})):
             reservoir = edit(reservoir, stage, _rebuild)

@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Inexact
 
-from jaxrc.core.arrays import Scalar, columns, host_if_known, is_traced
+from jaxrc.core.arrays import Scalar, columns, host_if_known, namespace
 from jaxrc.core.checks import as_floats, as_series
 from jaxrc.core.devices import on_accelerator
 from jaxrc.core.parameters import parameter, setting
@@ -66,9 +66,9 @@ class Modal(Shifting):
 
     def __post_init__(self) -> None:
         for real, imaginary in (("eigenvalues", "frequencies"), ("gains", "quadratures")):
-            leaves = jax.tree.leaves(value := getattr(self, real))
+            leaves = jax.tree.leaves(value := host_if_known(getattr(self, real)))
             if any(map(np.iscomplexobj, leaves)):
-                value = jnp.asarray(value) if is_traced(leaves) else np.asanyarray(value)
+                value = namespace(*leaves).asarray(value)
                 setattr(self, real, value.real)
                 setattr(self, imaginary, value.imag)
 

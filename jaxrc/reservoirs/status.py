@@ -30,8 +30,8 @@ class Failure(enum.IntEnum):
 class Status(NamedTuple):
     """A `Failure`, and up to three numbers that its message quotes."""
 
-    code: Int[Array, ""]
-    numbers: Float[Array, " 3"]
+    code: Int[Any, ""]
+    numbers: Float[Any, " 3"]
 
     @classmethod
     def sound(cls) -> "Status":

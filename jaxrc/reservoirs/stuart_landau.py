@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from jaxrc.core.arrays import Scalar, is_traced, on_host
+from jaxrc.core.arrays import Scalar, on_host
 from jaxrc.core.parameters import assign, parameter, setting
 from jaxrc.numerics.batching import batch_min
 from jaxrc.numerics.delay import State
@@ -123,7 +123,7 @@ class StuartLandau(DelayReservoir):
         turning = sum(
             abs(x).sum() for x in (*turns, *jax.tree.leaves(state.map(lambda z: z[1:])[:2]))
         )
-        stays_real = (turning == 0) & _is_first_order(turns)
+        stays_real = (turning == 0) & _is_first_order(*turns)
         if self.is_real is None:
             return lax.cond(batch_min(stays_real), real, general, state, inputs)
         return real(
@@ -136,14 +136,12 @@ class StuartLandau(DelayReservoir):
             return assign(self, is_real=True)
         turning = known.phase or known.frequency or known.shear or known.feedback < 0
         turning = turning or np.any(np.atleast_1d(known.initial)[1:])
-        return assign(
-            self, is_real=not turning and bool(not is_traced(turns) or _is_first_order(turns))
-        )
+        return assign(self, is_real=not turning and bool(_is_first_order(*turns)))
 
 
 def _differentiated_at_most(times: int) -> jax.custom_jvp:
     """A test of whether some values are being differentiated no more than `times` times."""
-    test = jax.custom_jvp(lambda values: np.True_)
+    test = jax.custom_jvp(lambda *values: np.True_)
 
     @test.defjvp
     def _(primals: tuple, tangents: tuple) -> tuple:

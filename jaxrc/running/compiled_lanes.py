@@ -1,5 +1,6 @@
 """Lanes within one compiled program, and their derivative."""
 
+import functools
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -106,7 +107,7 @@ def _replay(reservoir: Reservoir, inputs: Inputs, plan: Plan, taken: Int[Array, 
     def step(states: States, number: Array) -> tuple:
         return lax.cond(number < taken, advance, rest, states, number)
 
-    pieces = lax.scan(step, start, np.arange(plan.hop + plan.overrun, dtype=np.int32))[1]
+    pieces = lax.scan(step, start, jnp.arange(plan.hop + plan.overrun, dtype=jnp.int32))[1]
     # Each piece of the run comes from the lane that reached it last.
     wanted = np.arange(-(-len(inputs) // plan.piece), dtype=np.int32)
     lane = 1 + jnp.maximum(wanted - (taken - plan.hop), 0) // plan.hop
@@ -118,7 +119,7 @@ def _replay(reservoir: Reservoir, inputs: Inputs, plan: Plan, taken: Int[Array, 
 def _(primals: tuple, tangents: tuple, *, plan: Plan) -> tuple:
     taken = _until_closed(*primals, plan=plan)[1]
     features, change = eqx.filter_jvp(
-        lambda *given: _replay(*given, plan, taken), primals, tangents
+        functools.partial(_replay, plan=plan, taken=taken), primals, tangents
     )
     return (features, taken), (change, jax.custom_derivatives.zero_from_primal(taken))
 

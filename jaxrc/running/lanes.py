@@ -9,7 +9,7 @@ is what makes the derivatives exact too. Lane 0 does no work of its own: it repe
 from such a guess, and so shows early whether memory fades at all.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import equinox as eqx
 import jax
@@ -22,7 +22,7 @@ from jaxrc.core.arrays import Scalar, is_numeric
 from jaxrc.reservoirs.base import Inputs, Reservoir
 from jaxrc.reservoirs.status import is_status, status_of
 
-States = PyTree
+States: TypeAlias = PyTree
 """A reservoir's state with one more axis, the last, for the lanes. A `Status` has none."""
 _DISTURBANCE = 0.05
 """Relative to the state: far above rounding, and too little to reach another attractor."""
@@ -83,7 +83,7 @@ def moving_parts(state: PyTree) -> list[Array]:
     ]
 
 
-def guesses(reservoir: Reservoir, rows: Inputs, is_first: Bool[Array, " lanes"]) -> States:
+def guesses(reservoir: Reservoir, rows: Inputs, is_first: Bool[np.ndarray, " lanes"]) -> States:
     """The initial state for the lane that `is_first`, and a disturbed one for the others."""
     initial = reservoir.init()
     shapes = jax.eval_shape(reservoir.advance, initial, rows)[0]
@@ -107,7 +107,7 @@ def guesses(reservoir: Reservoir, rows: Inputs, is_first: Bool[Array, " lanes"])
 
 
 def advance_lanes(
-    reservoir: Reservoir, states: States, rows: Float[Array, "piece channels lanes"], skipped: Array
+    reservoir: Reservoir, states: States, rows: Float[Any, "piece channels lanes"], skipped: Any
 ) -> tuple[States, Float[Array, "lanes piece features"], Bool[Array, ""]]:
     """One piece of each lane, and whether all are sound.
 

@@ -30,7 +30,8 @@ Series = Float[np.ndarray, "time channels"]
 Rows = Float[np.ndarray, "time features"]
 _QUIET_SECONDS = 5
 # XLA leaves half of a wide vector unit idle unless asked; narrower ones are unaffected.
-_compiled = eqx.filter_jit(compiler_options={"xla_cpu_prefer_vector_width": 512})
+_OPTIONS: Any = {"compiler_options": {"xla_cpu_prefer_vector_width": 512}}
+_compiled = eqx.filter_jit(**_OPTIONS)
 
 
 def _empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:

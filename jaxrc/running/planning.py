@@ -2,14 +2,18 @@
 
 import math
 
+import jax
+
 from jaxrc.core.devices import cores, on_accelerator
 from jaxrc.core.parameters import parts
 from jaxrc.numerics.batching import bucket
+from jaxrc.numerics.interpolation import TAPS
 from jaxrc.reservoirs.base import BuiltIn, Reservoir
 from jaxrc.reservoirs.delay import DelayReservoir
 from jaxrc.reservoirs.esn import ESN
 from jaxrc.reservoirs.modal import Modal
 from jaxrc.reservoirs.network import Network
+from jaxrc.reservoirs.shifting import Shifting
 from jaxrc.reservoirs.stuart_landau import StuartLandau
 from jaxrc.running.lanes import Plan
 
@@ -30,12 +34,14 @@ _WIDE = 400
 
 def _steps(reservoir: Reservoir) -> int:
     """The integration steps of delay nodes for each input."""
-    return sum(part.steps_per_cycle for part in parts(reservoir, DelayReservoir))
+    return sum([part.steps_per_cycle for part in parts(reservoir, DelayReservoir)])
 
 
-def _memory(reservoir: Reservoir) -> int:
-    """The rows of history that the state holds, which each piece has to copy."""
-    return max((part.history_cycles for part in parts(reservoir, DelayReservoir)), default=0)
+def _shortest_piece(reservoir: Reservoir, usual: int) -> int:
+    """Rows enough to renew what the state holds of the past, and to be worth its copy."""
+    lines = [usual // 16 * part.history_cycles for part in parts(reservoir, DelayReservoir)]
+    windows = [part.window + part.window_ahead + TAPS for part in parts(reservoir, Shifting)]
+    return max([usual, *lines, *windows])
 
 
 def _saving(part: Reservoir) -> float:
@@ -49,7 +55,9 @@ def _saving(part: Reservoir) -> float:
     if isinstance(part, ESN):
         return 2e-10 * part.weights.size * (part.sources is None or part.nodes >= _WIDE)
     # The other built-in reservoirs have no loop, or one that already fills the vector unit.
-    return 0 if isinstance(part, BuiltIn) else 5e-7
+    if isinstance(part, BuiltIn):
+        return 0
+    return 5e-7 if jax.tree.leaves(jax.eval_shape(part.init)) else 0
 
 
 def lanes_for(
@@ -62,10 +70,10 @@ def lanes_for(
     if any(isinstance(part, StuartLandau) and part.is_real is False for part in everything):
         return None  # A rotating amplitude never forgets its phase.
     if on_accelerator():
-        return _accelerator_plan(rows, max(16, _memory(reservoir)))
+        return _accelerator_plan(rows, _shortest_piece(reservoir, 16))
     if differentiated and _steps(reservoir):
         return None  # Most of that derivative is parallel in time already.
-    return _cpu_plan(rows, max(32, 2 * _memory(reservoir)), threads)
+    return _cpu_plan(rows, _shortest_piece(reservoir, 32), threads)
 
 
 def _accelerator_plan(rows: int, shortest_piece: int) -> Plan | None:
@@ -80,9 +88,10 @@ def _accelerator_plan(rows: int, shortest_piece: int) -> Plan | None:
 
 
 def _cpu_plan(rows: int, piece: int, threads: bool) -> Plan | None:
-    lanes = _CPU_LANES if rows >= _CPU_LANES * _SHORTEST_HOP else _CPU_LANES // 2
-    groups = min(cores() if threads else 1, max(rows // (2 * lanes * _SHORTEST_HOP), 1))
-    if (hop := rows / (groups * lanes - 1)) < max(_SHORTEST_HOP, 2 * piece):
+    shortest = max(_SHORTEST_HOP, 3 * piece)
+    lanes = _CPU_LANES if rows >= _CPU_LANES * shortest else _CPU_LANES // 2
+    groups = min(cores() if threads else 1, max(rows // (2 * lanes * shortest), 1))
+    if (hop := rows / (groups * lanes - 1)) < shortest:
         return None
     if threads:  # A few lengths of piece, so that runs of many lengths share compilations.
         piece = max(piece, min(bucket(int(hop)) // 32, 256))
@@ -96,7 +105,7 @@ def serial_piece(reservoir: Reservoir, rows: int) -> int | None:
     """The rows that a plain serial run takes at a time, or None if it is quick enough at once."""
     if not (steps := _steps(reservoir)):
         return None
-    return min(max(_PIECE_STEPS // steps, 2 * _memory(reservoir)), bucket(rows))
+    return min(max(_PIECE_STEPS // steps, _shortest_piece(reservoir, 32)), bucket(rows))
 
 
 def belongs_on_host(reservoir: Reservoir) -> bool:

@@ -14,6 +14,7 @@ import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxrc.core.arrays import Scalar, in_working_precision
+from jaxrc.core.blas import on_one_blas_thread
 from jaxrc.core.checks import as_count
 from jaxrc.core.devices import committed_device, moved
 from jaxrc.core.printing import Printed
@@ -87,6 +88,7 @@ def _examined(
     return best, dict(+reasons)
 
 
+@on_one_blas_thread
 def minimise(
     loss: Callable,
     space: Space,

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxrc.core.arrays import in_working_precision
+from jaxrc.core.blas import one_blas_thread
 from jaxrc.core.checks import as_count
 from jaxrc.core.devices import moved
 from jaxrc.core.progress import progress_bar
@@ -20,7 +21,7 @@ from jaxrc.search.identity import describe, same_results
 from jaxrc.search.job import Job
 from jaxrc.search.results import SINGLE, Results, Rows
 from jaxrc.search.store import Store
-from jaxrc.search.workers import Cluster, Threads, one_blas_thread
+from jaxrc.search.workers import Cluster, Threads
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -6,12 +6,10 @@ import pickle
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent import futures
-from contextlib import AbstractContextManager
 from typing import Any
 
 import jax
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from jaxrc.core.devices import cores, usable_devices
 from jaxrc.search.batches import Call, plain_calls
@@ -24,13 +22,6 @@ _QUEUED = 256
 """A queueing system may not have started its workers yet, so plenty of work is submitted."""
 _unpacking = threading.Lock()
 Finished = Iterator[tuple[np.ndarray, Outcome]]
-
-
-def one_blas_thread() -> AbstractContextManager:
-    """Batches already fill the cores, and BLAS threads that wait for a busy core spin."""
-    import scipy.linalg  # noqa: F401  JAX loads this library late, and it must be there by now.
-
-    return threadpool_limits(1, "blas")
 
 
 def _run(job: Job, call: Call, x64: bool, device: Any) -> Outcome:

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxrc.core.arrays import columns
+from jaxrc.core.blas import on_one_blas_thread
 from jaxrc.core.checks import NeedsValuesError, as_numbers, as_series, unknown
 from jaxrc.core.printing import Printed
 from jaxrc.numerics.batching import bucket, resize
@@ -118,6 +119,7 @@ def _channels_of(sequences: list) -> Channels:
     return Channels(number, names)
 
 
+@on_one_blas_thread
 def fit_classifier(
     reservoir: Reservoir,
     sequences: Iterable[ArrayLike],

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Int
 
 from jaxrc.core.arrays import Scalar, columns, is_traced
+from jaxrc.core.blas import on_one_blas_thread
 from jaxrc.core.checks import NeedsValuesError, as_numbers, require
 from jaxrc.numerics.batching import bucket, resize
 from jaxrc.numerics.least_squares import Factor, factorise
@@ -46,6 +47,7 @@ def _absorb(factor: Factor | None, features: Features, targets: Array, span: np.
     return factorise(rows, factor, (step >= span[0]) & (step < span[1]))
 
 
+@on_one_blas_thread
 def absorb(
     factor: Factor | None, features: Features, targets: Any, span: Int[np.ndarray, " 2"]
 ) -> Factor:
@@ -90,6 +92,7 @@ def _fit_many(reservoir: Reservoir, tasks: Iterable[Task], ridge: Ridge) -> Mode
     return Model.of(reservoir, fitted, first.channels, first.horizon)
 
 
+@on_one_blas_thread
 def fit(reservoir: Reservoir, task: Task | Iterable[Task], ridge: Any = "auto") -> Model:
     """The `Model` whose linear readout, with an unpenalised bias, fits the training split.
 
@@ -125,6 +128,7 @@ def _score(features: Features, task: Task, ridge: Ridge, metric: Callable, offse
     return Scores(train, validation, test, fitted.rounding_limited)
 
 
+@on_one_blas_thread
 def evaluate(
     reservoir: Reservoir,
     task: Task,
