@@ -1,4 +1,4 @@
-"""Echo state networks against rclib 0.2 and reservoirpy 0.4, at density 0.1 in float64, and Lorenz forecasts."""
+"""Echo state networks against rclib 0.2 and reservoirpy 0.4, and Lorenz forecasts."""
 
 import jax
 import numpy as np

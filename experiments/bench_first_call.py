@@ -33,7 +33,9 @@ def main(revision="78c3c66"):
             files.extractall(other, filter="data")
 
         def time_in(folder, arguments):
-            options = {"cwd": folder, "env": os.environ | {"PYTHONPATH": str(folder)}}
+            # Python's own bytecode is cached, as it is after `pip install`.
+            paths = {"PYTHONPATH": str(folder), "PYTHONPYCACHEPREFIX": f"{other}/bytecode"}
+            options = {"cwd": folder, "env": os.environ | paths | {"PYTHONDONTWRITEBYTECODE": ""}}
             return seconds(lambda: subprocess.check_output([sys.executable, *arguments], **options))
 
         for label, arguments in JOBS.items():

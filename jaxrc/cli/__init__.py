@@ -1,5 +1,6 @@
 """The `jaxrc` command."""
 
+import gc
 import sys
 
 import jax
@@ -34,4 +35,7 @@ def run(arguments: list[str]) -> int:
 def main() -> None:
     """The entry point. Commands compute in float64."""
     jax.config.update("jax_enable_x64", True)
+    gc.set_threshold(
+        200_000
+    )  # Tracing makes many objects, which the collector would keep visiting.
     sys.exit(run(sys.argv[1:]))

@@ -54,3 +54,14 @@ def by_cpu(function: Callable, *arguments: PyTree) -> PyTree:
     with jax.default_device(cpu):
         result = function(*moved(arguments, cpu))
     return moved(result, home)
+
+
+def with_settings(function: Callable) -> Callable:
+    """`function` under this thread's precision and default device, which others do not share."""
+    x64, device = jax.enable_x64.value, jax.default_device.value
+
+    def call(*arguments: Any) -> Any:
+        with jax.enable_x64(x64), jax.default_device(device):
+            return function(*arguments)
+
+    return call

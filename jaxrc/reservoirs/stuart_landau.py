@@ -87,6 +87,9 @@ class StuartLandau(DelayReservoir):
         return self._xp.sqrt(self._resting_intensity()), 0.0
 
     def _resting_path(self, times: Array) -> State:
+        if self.is_real:
+            return super()._resting_path(times)
+
         def frequency(angle: Scalar) -> Scalar:
             own = self.frequency + self.shear * self._resting_intensity(jnp.cos(angle))
             return own + jnp.abs(self.feedback) * jnp.sin(angle)
@@ -126,6 +129,7 @@ class StuartLandau(DelayReservoir):
         stays_real = (turning == 0) & _is_first_order(*turns)
         if self.is_real is None:
             return lax.cond(batch_min(stays_real), real, general, state, inputs)
+        stays_real &= (self.feedback >= 0) | (self.initial is not None)
         return real(
             state._replace(status=state.status.noting(Failure.DIVERGED, ~stays_real)), inputs
         )

@@ -37,6 +37,7 @@ def _start(reservoir: Reservoir, inputs: Inputs, plan: Plan) -> States:
     return lanes.guesses(reservoir, inputs[: plan.piece], np.arange(plan.lanes) == 1)
 
 
+@eqx.filter_jit  # So that it is traced once, for its shapes and for the loops.
 def _advance(
     reservoir: Reservoir, inputs: Inputs, plan: Plan, states: States, number: Any
 ) -> tuple:
@@ -107,7 +108,7 @@ def _replay(reservoir: Reservoir, inputs: Inputs, plan: Plan, taken: Int[Array, 
     def step(states: States, number: Array) -> tuple:
         return lax.cond(number < taken, advance, rest, states, number)
 
-    pieces = lax.scan(step, start, jnp.arange(plan.hop + plan.overrun, dtype=jnp.int32))[1]
+    pieces: Array = lax.scan(step, start, jnp.arange(plan.hop + plan.overrun, dtype=jnp.int32))[1]
     # Each piece of the run comes from the lane that reached it last.
     wanted = np.arange(-(-len(inputs) // plan.piece), dtype=np.int32)
     lane = 1 + jnp.maximum(wanted - (taken - plan.hop), 0) // plan.hop

@@ -83,13 +83,20 @@ def moving_parts(state: PyTree) -> list[Array]:
     ]
 
 
+def _has_own_lanes(reservoir: Reservoir) -> bool:
+    """Whether it can advance lanes faster than `jax.vmap` does, and no subclass has changed how."""
+    is_ours = type(reservoir).advance.__module__.startswith("jaxrc.")
+    return is_ours and hasattr(reservoir, "_side_by_side")
+
+
 def guesses(reservoir: Reservoir, rows: Inputs, is_first: Bool[np.ndarray, " lanes"]) -> States:
     """The initial state for the lane that `is_first`, and a disturbed one for the others."""
-    initial = reservoir.init()
-    shapes = jax.eval_shape(reservoir.advance, initial, rows)[0]
-    state = jax.tree.map(
-        lambda x, like: jnp.broadcast_to(x, like.shape).astype(like.dtype), initial, shapes
-    )
+    state = jax.tree.map(jnp.asarray, reservoir.init())
+    if not _has_own_lanes(reservoir):  # A state may take its shape from the first inputs.
+        shapes = jax.eval_shape(reservoir.advance, state, rows)[0]
+        state = jax.tree.map(
+            lambda x, to: jnp.broadcast_to(x, to.shape).astype(to.dtype), state, shapes
+        )
 
     def guess(leaf: Any, *neutral: Array) -> Any:
         if is_status(leaf):
@@ -113,10 +120,8 @@ def advance_lanes(
 
     A counter, such as the one that draws noise, also moves on for the pieces that were `skipped`.
     """
-    if hasattr(reservoir, "_side_by_side") and type(reservoir).advance.__module__.startswith(
-        "jaxrc."
-    ):
-        after, features = reservoir._side_by_side(states, rows)
+    if _has_own_lanes(reservoir):
+        after, features = reservoir._side_by_side(states, rows)  # type: ignore[attr-defined]
         features, codes = jnp.moveaxis(features, -1, 0), status_of(after).code
     else:
 

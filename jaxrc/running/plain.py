@@ -17,7 +17,7 @@ import numpy as np
 from jaxtyping import Float, PyTree
 
 from jaxrc.core.arrays import in_working_precision
-from jaxrc.core.devices import cores
+from jaxrc.core.devices import cores, with_settings
 from jaxrc.core.progress import progress_bar
 from jaxrc.numerics.batching import resize
 from jaxrc.reservoirs.base import Inputs, Reservoir
@@ -98,7 +98,6 @@ class _Groups:
         self.reservoir, self.inputs, self.plan, self.bar = reservoir, inputs, plan, bar
         self.abandoned, self._allocating = threading.Event(), threading.Lock()
         self.output: Any = None
-        self._settings = jax.enable_x64.value, jax.default_device.value
         is_first = np.arange(plan.groups * plan.lanes).reshape(plan.groups, -1) == 1
         self.states = [_guesses(reservoir, inputs[: plan.piece], row) for row in is_first]
         self.first_gap, self.forgotten = 0.0, plan.overrun + 1
@@ -109,28 +108,24 @@ class _Groups:
     def advance(self, group: int, numbers: range) -> None:
         """Take the lanes of one group through these pieces of theirs."""
         plan, firsts = self.plan, self.plan.first_pieces[group]
-        # Both settings belong to a thread.
-        with jax.enable_x64(self._settings[0]), jax.default_device(self._settings[1]):
-            for number in numbers:
-                if self.abandoned.is_set():
-                    return
-                rows = (firsts + number) * plan.piece + np.arange(plan.piece)[:, None]
-                inputs = self.inputs[rows % len(self.inputs)].swapaxes(1, 2)
-                states, features, sound = _advance(
-                    self.reservoir, self.states[group], inputs, firsts * (number == 0)
-                )
-                self.states[group] = states
-                self._store(firsts + number, np.asarray(features), group)
-                if number < plan.overrun and not lanes.is_overdue(number, self.forgotten):
-                    for kept, leaf in zip(
-                        self.kept[group], lanes.moving_parts(states), strict=True
-                    ):
-                        kept[number] = leaf
-                if group == 0 and number < self.forgotten:
-                    sound = sound and self._still_fades(number)
-                if not sound:
-                    self.abandoned.set()
-                self.bar.update(plan.lanes * plan.piece * (number < plan.hop))
+        for number in numbers:
+            if self.abandoned.is_set():
+                return
+            rows = (firsts + number) * plan.piece + np.arange(plan.piece)[:, None]
+            inputs = self.inputs[rows % len(self.inputs)].swapaxes(1, 2)
+            states, features, sound = _advance(
+                self.reservoir, self.states[group], inputs, firsts * (number == 0)
+            )
+            self.states[group] = states
+            self._store(firsts + number, np.asarray(features), group)
+            if number < plan.overrun and not lanes.is_overdue(number, self.forgotten):
+                for kept, leaf in zip(self.kept[group], lanes.moving_parts(states), strict=True):
+                    kept[number] = leaf
+            if group == 0 and number < self.forgotten:
+                sound = sound and self._still_fades(number)
+            if not sound:
+                self.abandoned.set()
+            self.bar.update(plan.lanes * plan.piece * (number < plan.hop))
 
     def _still_fades(self, number: int) -> bool:
         gap = float(_repeat_gap(self.states[0]))
@@ -167,7 +162,7 @@ def in_threads(reservoir: Reservoir, inputs: Series, plan: Plan) -> Rows | None:
 
         def advance_all(numbers: range) -> None:
             advance = functools.partial(groups.advance, numbers=numbers)
-            others = _pool(os.getpid()).map(advance, range(1, plan.groups))
+            others = _pool(os.getpid()).map(with_settings(advance), range(1, plan.groups))
             advance(0)
             list(others)
 

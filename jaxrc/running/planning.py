@@ -34,7 +34,8 @@ _WIDE = 400
 
 def _steps(reservoir: Reservoir) -> int:
     """The integration steps of delay nodes for each input."""
-    return sum([part.steps_per_cycle for part in parts(reservoir, DelayReservoir)])
+    nodes: list[DelayReservoir] = parts(reservoir, DelayReservoir)
+    return sum(node.steps_per_cycle for node in nodes)
 
 
 def _shortest_piece(reservoir: Reservoir, usual: int) -> int:
@@ -94,7 +95,7 @@ def _cpu_plan(rows: int, piece: int, threads: bool) -> Plan | None:
     if (hop := rows / (groups * lanes - 1)) < shortest:
         return None
     if threads:  # A few lengths of piece, so that runs of many lengths share compilations.
-        piece = max(piece, min(bucket(int(hop)) // 32, 256))
+        piece = max(piece, min(bucket(int(hop)) // 128, 256))
         pieces = math.ceil(hop / piece)
         return Plan(lanes, groups, piece, pieces, min(2 * pieces, _MOST_KEPT))
     pieces = min(round(hop / piece), _MOST_KEPT // 4)
