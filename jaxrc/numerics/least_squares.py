@@ -20,7 +20,7 @@ from jaxrc.numerics.batching import in_chunks
 from jaxrc.numerics.lapack import qr, solve_positive, solve_triangular, svd
 from jaxrc.numerics.qr import absorb_rows
 
-_CHUNK = 2048  # Rows in each QR step: few enough to stay in the cache.
+_CHUNK = 1024  # Rows in each QR step: few enough to stay in the cache, or else twice the columns.
 
 
 def least_ridge(dtype: Any) -> float:
@@ -74,7 +74,7 @@ def factorise(
     augmented = jnp.pad(rows - previous.origin, ((0, 0), (1, 0)), constant_values=1)
     augmented = jnp.where(keep, augmented, 0)
 
-    chunks = in_chunks(lax.stop_gradient(augmented), _CHUNK)
+    chunks = in_chunks(lax.stop_gradient(augmented), max(_CHUNK, 2 * width))
     return Factor(
         previous.origin,
         lax.scan(lambda r, chunk: (absorb_rows(r, chunk), None), previous.triangle, chunks)[0],

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 from jaxrc.core.arrays import matmul
 from jaxrc.numerics.lapack import qr, solve_triangular
 
-_PANEL = 128  # Columns: wide enough for fast products, and narrow enough for LAPACK's cache.
+_PANEL = 64  # Columns: wide enough for fast products, and narrow enough for LAPACK's cache.
 _MOST_PANELS = 8  # The loop over panels is unrolled, so each one adds to the compile time.
 
 
@@ -26,7 +26,7 @@ def absorb_rows(
     """
     triangle, rows = lax.stop_gradient((triangle, rows))
     pivots, columns = triangle.shape
-    if columns <= 2 * _PANEL:
+    if columns <= 4 * _PANEL:  # Panels would save less than they take to compile.
         return qr(jnp.concatenate([triangle, rows]), mode="r")[:pivots]
     panel, strips = max(_PANEL, -(-pivots // _MOST_PANELS)), []
     waiting, rows = (rows, rows[:0]) if triangular else (rows[:0], rows)

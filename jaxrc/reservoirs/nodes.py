@@ -22,9 +22,9 @@ class MackeyGlass(DelayReservoir):
         bias: b, which breaks the symmetry that would leave out even degrees.
     """
 
-    delay: Scalar = parameter(141.0, must_be="positive")
-    clock: Scalar = parameter(100.0, must_be="positive")
-    input_gain: Scalar = parameter(0.05)
+    delay: Scalar = parameter(70.7, must_be="positive")
+    clock: Scalar = parameter(50.0, must_be="positive")
+    input_gain: Scalar = parameter(0.07)
     feedback: Scalar = parameter(0.9)
     exponent: Scalar = parameter(2.0, must_be="positive")
     bias: Scalar = parameter(0.01)
@@ -46,9 +46,9 @@ class Ikeda(DelayReservoir):
         phase: φ.
     """
 
-    delay: Scalar = parameter(141.0, must_be="positive")
-    clock: Scalar = parameter(100.0, must_be="positive")
-    input_gain: Scalar = parameter(0.05)
+    delay: Scalar = parameter(70.7, must_be="positive")
+    clock: Scalar = parameter(50.0, must_be="positive")
+    input_gain: Scalar = parameter(0.07)
     feedback: Scalar = parameter(0.9)
     phase: Scalar = parameter(0.35)
 

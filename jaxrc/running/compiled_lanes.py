@@ -11,6 +11,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Int
 
 from jaxrc.core.arrays import Scalar, columns, in_working_precision
+from jaxrc.core.devices import on_accelerator
 from jaxrc.numerics.batching import batch_min
 from jaxrc.reservoirs.base import Features, Inputs, Reservoir
 from jaxrc.running import lanes
@@ -18,6 +19,8 @@ from jaxrc.running.lanes import Plan, States
 
 _CHECKS = 3
 """How often the seams are looked at. Each time needs an earlier state of all lanes."""
+_FULL_CPU_BATCH, _FULL_ACCELERATOR_BATCH = 8, 2048
+"""Members of a vmap that fill a vector register, or an accelerator, without any lanes."""
 
 
 class _Progress(NamedTuple):
@@ -47,9 +50,8 @@ def _advance(
     return lanes.advance_lanes(reservoir, states, piece, firsts * (number == 0))
 
 
-@eqx.filter_custom_jvp
 def _until_closed(
-    reservoir: Reservoir, inputs: Inputs, *, plan: Plan
+    reservoir: Reservoir, inputs: Inputs, plan: Plan
 ) -> tuple[Features, Int[Array, ""]]:
     """The features, and how many pieces each lane took: none if the seams did not close."""
     start, count = _start(reservoir, inputs, plan), -(-len(inputs) // plan.piece)
@@ -94,6 +96,30 @@ def _until_closed(
     return end.output.reshape(-1, shape.shape[-1])[: len(inputs)], end.taken * end.closed
 
 
+@eqx.filter_custom_jvp
+def _attempt(
+    reservoir: Reservoir, inputs: Inputs, *, plan: Plan
+) -> tuple[Features, Int[Array, ""]]:
+    """`_until_closed`, given up from the start in a vmap whose members fill the machine anyway."""
+    arrays, rest = eqx.partition((reservoir, inputs), eqx.is_array)
+
+    def alone(arrays: tuple) -> tuple:
+        reservoir, inputs = eqx.combine(arrays, rest)
+        return _until_closed(reservoir, inputs, plan)
+
+    attempt = jax.custom_batching.custom_vmap(alone)
+
+    @attempt.def_vmap
+    def _(size: int, batched: list, arrays: tuple) -> tuple:
+        axes = jax.tree.map(lambda is_batched: 0 if is_batched else None, batched[0])
+        features, taken = jax.vmap(alone, (axes,), (0, None))(arrays)
+        if size >= (_FULL_ACCELERATOR_BATCH if on_accelerator() else _FULL_CPU_BATCH):
+            features, taken = jnp.zeros_like(features), jnp.zeros_like(taken)
+        return (features, taken), (True, False)
+
+    return attempt(arrays)
+
+
 def _replay(reservoir: Reservoir, inputs: Inputs, plan: Plan, taken: Int[Array, ""]) -> Features:
     """The same features from a loop of fixed length, which reverse mode needs."""
     start = _start(reservoir, inputs, plan)
@@ -116,9 +142,9 @@ def _replay(reservoir: Reservoir, inputs: Inputs, plan: Plan, taken: Int[Array, 
     return features.reshape(-1, shape.shape[-1])[: len(inputs)]
 
 
-@_until_closed.def_jvp
+@_attempt.def_jvp
 def _(primals: tuple, tangents: tuple, *, plan: Plan) -> tuple:
-    taken = _until_closed(*primals, plan=plan)[1]
+    taken = _attempt(*primals, plan=plan)[1]
     features, change = eqx.filter_jvp(
         functools.partial(_replay, plan=plan, taken=taken), primals, tangents
     )
@@ -127,5 +153,5 @@ def _(primals: tuple, tangents: tuple, *, plan: Plan) -> tuple:
 
 def in_lanes(reservoir: Reservoir, inputs: Inputs, plan: Plan) -> tuple[Features, Bool[Array, ""]]:
     """A differentiable run in one group of lanes, and whether every seam closed."""
-    features, taken = _until_closed(*in_working_precision((reservoir, columns(inputs))), plan=plan)
+    features, taken = _attempt(*in_working_precision((reservoir, columns(inputs))), plan=plan)
     return features, taken > 0
