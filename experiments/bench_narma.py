@@ -34,16 +34,23 @@ def problem(seed):
 
 
 def by_gradient(reservoir, loss):
-    """The error is rugged in the delay, so a sweep picks the valley that Adam then descends."""
+    """The error is rugged in the delay, so a sweep finds valleys and Adam tries the best few."""
     began = time.monotonic()
-    reservoir = rc.replace(reservoir, pump=-0.15, input_gain=0.04)
-    delays = rc.sweep(loss, reservoir, {"delay": np.linspace(210, 900, 64)}, progress=False)
-    delay = float(delays.idxmin())
-    free = BOUNDS | {"delay": rc.Interval(delay - 5, delay + 5)}
-    left = BUDGET - (time.monotonic() - began)
-    adam = optax.adam(optax.exponential_decay(0.15, 300, 0.2))
-    start = rc.replace(reservoir, delay=delay)
-    return rc.optimise(loss, start, free, adam, 10_000, seconds=left, progress=False).reservoir
+    reservoir = rc.replace(reservoir, pump=-0.15, input_gain=0.02)
+    grid = {"delay": np.linspace(210, 900, 128)}
+    errors = rc.sweep(loss, reservoir, grid, progress=False).to_series()
+    valleys = errors.groupby(errors.index // 100).idxmin()
+    adam = optax.adam(optax.exponential_decay(0.15, 200, 0.25))
+
+    def descend(start, steps, seconds=None):
+        free = BOUNDS | {"delay": rc.Interval(start.delay - 5, start.delay + 5)}
+        return rc.optimise(loss, start, free, adam, steps, seconds=seconds, progress=False)
+
+    trials = [
+        descend(rc.replace(reservoir, delay=d), 25) for d in errors[valleys].nsmallest(3).index
+    ]
+    best = min(trials, key=lambda trial: trial.loss).reservoir
+    return descend(best, 10_000, BUDGET - (time.monotonic() - began)).reservoir
 
 
 def by_tpe(reservoir, loss):

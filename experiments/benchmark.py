@@ -231,10 +231,11 @@ def main():
     )
     parser.add_argument("features", nargs="*", help=", ".join(CASES))
     parser.add_argument("--no-peers", action="store_true", help="leave out the bench_*.py scripts")
+    parser.add_argument("--sizes", nargs="+", choices=SIZES, default=SIZES)
     arguments = parser.parse_args()
     print("| Feature | Size | Bits | Plain | jit | vmap | grad | Peer |\n" + "| --- " * 8 + "|")
     for name in arguments.features or CASES:
-        for label in SIZES:
+        for label in arguments.sizes:
             for x64 in True, False:
                 print(row(name, label, x64), flush=True)
         jax.clear_caches()

@@ -86,7 +86,7 @@ def main():
 
     with for_a_gpu():
         plan = planning.lanes_for(node, rows)
-    pieces = int(compiled_lanes._until_closed(node, task.inputs[:, None], plan=plan)[1])
+    pieces = int(compiled_lanes._until_closed(node, task.inputs[:, None], plan)[1])
     assert pieces, "the seams did not close"
     unknown = pieces, math.ceil(plan.piece * node.steps_per_cycle / 128)
     jax.clear_caches()
