@@ -229,3 +229,40 @@ def test_a_seed_sweep_with_nothing_to_draw_is_refused():
     for fixed in rc.replace(SMALL, mask=np.ones(10)), rc.Modal([-1.0]), rc.Detector(Echo()):
         with pytest.raises(ValueError, match="nothing left to draw"):
             rc.sweep(lambda r: 1.0, fixed, {"seed": [0, 1]})
+
+
+def test_a_delay_node_may_hold_layers_and_functions():
+    class Learnt(rc.DelayReservoir):
+        layer: eqx.nn.MLP = eqx.field(kw_only=True)
+
+        def field(self, state, delayed, drive):
+            return jnp.vectorize(self.layer)(delayed + drive) - state
+
+    layer = eqx.nn.MLP("scalar", "scalar", 3, 1, jnp.tanh, key=KEY)
+    node = Learnt(nodes=4, clock=4, delay=5.0, layer=layer, key=KEY)
+    (first, second), drives = layer.layers, np.outer(INPUTS, node.mask).ravel()
+
+    def slope(x, delayed, drive):
+        hidden = np.tanh(
+            np.asarray(first.weight)[:, 0] * (delayed + drive) + np.asarray(first.bias)
+        )
+        return (np.asarray(second.weight) @ hidden + np.asarray(second.bias))[0] - x
+
+    assert_allclose(
+        rc.run(node, INPUTS).ravel(), delay_loop(slope, 0.1, drives, 1, 5, 20), atol=1e-4
+    )
+    assert eqx.filter_grad(lambda r: rc.run(r, INPUTS).sum())(node).layer.layers[0].bias.all()
+
+
+def test_a_chain_behind_modes_is_the_same_under_jit():
+    chain = rc.Series(rc.Modal([-5.0]), rc.ESN(4, key=KEY))
+    assert_allclose(jax.jit(rc.run)(chain, INPUTS), rc.run(chain, INPUTS), atol=1e-12)
+
+
+def test_a_stream_keeps_the_finer_step_of_its_first_chunk():
+    model = rc.fit(SMALL, rc.Task(INPUTS, INPUTS), ridge=1.0)
+    state, first = model.stream(30 * INPUTS[:6])
+    rest = model.stream(30 * INPUTS[6:], state)[1]
+    assert_allclose(np.append(first, rest), model.predict(30 * INPUTS), atol=1e-3)
+    with pytest.raises(rc.DivergenceError, match="A stream keeps the step"):
+        model.stream(30 * INPUTS[:6], model.stream(INPUTS[:6])[0])

@@ -190,6 +190,13 @@ def test_other_nodes_follow_their_equations(kind, values, slope, start):
     assert np.abs(rc.run(node, INPUTS).ravel() - wanted).max() < 5e-4 * np.abs(wanted).mean()
 
 
+@pytest.mark.parametrize("kind", [rc.MackeyGlass, rc.Ikeda, rc.LangKobayashi, rc.Ring])
+def test_the_default_nodes_are_good_reservoirs_in_float32(kind):
+    with jax.enable_x64(False):
+        task = rc.tasks.narma10(key=KEY, washout=200, train=2500, validation=0, test=1000)
+        assert rc.evaluate(kind(key=KEY), task).test < 0.11
+
+
 def test_each_oscillator_of_a_ring_hears_the_one_before():
     ring = rc.Ring(nodes=12, oscillators=3, clock=8, delay=11.0, key=KEY)
 

@@ -102,6 +102,21 @@ def test_a_reservoir_of_ones_own_is_never_guessed(reservoir, inputs, fades, clos
     assert ways._laned(reservoir, inputs, planning.lanes_for(reservoir, len(inputs)))[1] == fades
 
 
+def test_a_latch_is_seen_beside_a_far_larger_state():
+    class Lopsided(rc.Reservoir):
+        def init(self):
+            return jnp.zeros(2)
+
+        def advance(self, state, inputs):
+            def step(x, u):
+                return (jnp.stack([0.5 * x[0] + 1e8 * (2 + u[0]), (x[1] > 0.5) | (u[0] > 2)]),) * 2
+
+            return jax.lax.scan(step, state, inputs)
+
+    with jax.enable_x64(False):
+        assert np.array_equal(rc.run(Lopsided(), CASES["latch"][1])[:, 1], np.arange(7001) >= 5000)
+
+
 def slopes(run):
     return jax.grad(lambda r: (run(r, INPUTS)[:, 0] * np.cos(np.arange(7001) / 900)).sum())
 

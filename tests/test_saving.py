@@ -43,6 +43,15 @@ def test_version_1_models_keep_their_predictions_whatever_the_defaults_became(tm
     assert drawn["sparse"] == ("bias", "input_weights", "weights")
 
 
+def test_version_1_models_predict_the_same_without_x64():
+    with jax.enable_x64(False):
+        saved = rc.load(VERSION_1.with_name("version_1_models.jaxrc"), [TanhNode])
+        for name in "negative feedback", "sparse":
+            model, outputs = saved["models"][name]
+            assert_allclose(model.predict(saved["inputs"]), outputs, atol=1e-6, err_msg=name)
+        assert rc.run(rc.load(VERSION_1)["model"].reservoir, np.ones(5)).dtype == np.float32
+
+
 def test_the_table_stores_every_field():
     for kind, _ in TABLE.values():
         assert sorted(stored_fields(kind).values()) == sorted(declared_fields(kind))

@@ -20,7 +20,7 @@ def show(value: Any) -> str:
     return " ".join(text.split())
 
 
-class Printed(eqx.Module):
+class ShowsValues(eqx.Module):
     """A module that shows its values where Equinox shows `f64[]`."""
 
     def __repr__(self) -> str:

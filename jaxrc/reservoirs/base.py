@@ -9,14 +9,14 @@ import jax
 from jaxtyping import Array, Float, PyTree
 
 from jaxrc.core.parameters import bookkeeping
-from jaxrc.core.printing import Printed
+from jaxrc.core.printing import ShowsValues
 from jaxrc.core.random import stored_key
 
 Inputs = Float[Array, "time channels"]
 Features = Float[Array, "time features"]
 
 
-class Reservoir(Printed):
+class Reservoir(ShowsValues):
     """A driven system: a plain Equinox module with `init` and `advance`.
 
     Everything in jaxrc builds on those two. `accepts`, `latency`, `lookahead` and `symmetries`

@@ -86,7 +86,8 @@ def cover(reservoir: Module, /, *, inputs: Any = None, **ranges: Iterable) -> Mo
         values, own = np.asarray(as_floats(path, values)), value_at(reservoir, path)
         shape = values.shape[1:] if own is None else np.shape(own)
         # Both ends are checked, and one stands in for an absent value.
-        ends = [replace(reservoir, **{path: np.full(shape, f(values))}) for f in (np.min, np.max)]
+        extremes = (np.broadcast_to(end(values, axis=0), shape) for end in (np.min, np.max))
+        ends = [replace(reservoir, **{path: extreme}) for extreme in extremes]
         reservoir, (owner, _, name) = ends[0] if own is None else reservoir, path.rpartition(".")
         part: Any = value_at(reservoir, owner) if owner else reservoir
         if isinstance(part, Sized):

@@ -276,9 +276,10 @@ class DelayReservoir(Sized, Seeded):
         drive = jnp.moveaxis(drive, -1, 1) if side else drive
         kicks = jax.vmap(self._kicks, (0, None), 1) if side else self._kicks
         block = _LONGEST_BLOCK // self.block_split
+        parameters, functions = eqx.partition(self._equation, eqx.is_array)
         nodes, line = integrate(
-            Scheme(_forced_slope, len(inputs) * steps, block, self._loop),
-            self._equation,
+            Scheme(partial(_forced_slope, functions), len(inputs) * steps, block, self._loop),
+            parameters,
             state.node,
             state.history,
             (drive, kicks(state.cycle, len(inputs))),
@@ -287,7 +288,7 @@ class DelayReservoir(Sized, Seeded):
         )
         ends = tuple(x[self.substeps - 1 :: self.substeps] for x in nodes)
         features = self.output(ends if isinstance(self.rest(), tuple) else ends[0])
-        status = DelayReservoir._checked(*lax.stop_gradient((self, state, inputs, ends)))
+        status = self._checked(*lax.stop_gradient((state, inputs, ends)))
         state = DelayState(
             tuple(x[0] for x in rows(nodes, count * steps - 1, 1)),
             rows(line, count * steps, length(state.history)),
@@ -328,9 +329,15 @@ class DelayReservoir(Sized, Seeded):
 _constant_path = DelayReservoir._resting_path
 
 
-def _forced_slope(node: DelayReservoir, state: State, delayed: State, forcing: tuple) -> State:
+def _forced_slope(
+    functions: DelayReservoir,
+    parameters: DelayReservoir,
+    state: State,
+    delayed: State,
+    forcing: tuple,
+) -> State:
     drive, kicks = forcing
-    slope = node._slope(state, delayed, drive)
+    slope = eqx.combine(functions, parameters)._slope(state, delayed, drive)
     return slope if kicks is None else jax.tree.map(jnp.add, slope, kicks)
 
 

@@ -149,8 +149,13 @@ def gaps(states: States, earlier: States, beyond: States) -> Float[Array, " lane
         own, theirs = (x.reshape(-1, x.shape[-1]) for x in (own, theirs))
         if not eqx.is_inexact_array(own):
             return jnp.where((own == theirs).all(axis=0), 0, jnp.inf)
+        # Rounding follows a leaf's largest entry, but one that is small in all lanes has units of
+        # its own. A single lane cannot tell, since any entry may be passing zero.
         scale = abs(own).max(axis=0, initial=jnp.finfo(own.dtype).tiny)
-        return abs(own - theirs).max(axis=0, initial=0) / scale
+        if own.shape[1] > 1:
+            usual = jnp.maximum(abs(own), abs(theirs)).max(axis=1, keepdims=True)
+            scale = jnp.clip(100 * usual, 1e-9 * scale + jnp.finfo(own.dtype).tiny, scale)
+        return (abs(own - theirs) / scale).max(axis=0, initial=0)
 
     return jnp.stack(list(map(gap, *map(moving_parts, (states, earlier, beyond))))).max(axis=0)
 

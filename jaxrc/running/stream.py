@@ -15,8 +15,8 @@ from jaxrc.running.run import Run, prepare
 from jaxrc.running.ways import advance, for_compiling
 
 
-class Stream(eqx.Module):
-    """Where a stream stands. The state's shape depends on the step, so the first chunk's lasts."""
+class RefinedState(eqx.Module):
+    """A state whose first chunk needed a finer step, which lasts because it sets the shapes."""
 
     state: PyTree
     refinement: int = eqx.field(static=True)
@@ -41,17 +41,18 @@ def _chunk(reservoir: Reservoir, state: PyTree | None, inputs: Inputs) -> tuple[
 
 
 def resume(
-    reservoir: Reservoir, stream: Stream | None, inputs: ArrayLike, use: str
-) -> tuple[Stream, Run]:
-    """The next chunk of a stream, which None begins. `use` names the caller in an error."""
+    reservoir: Reservoir, state: PyTree | None, inputs: ArrayLike, use: str
+) -> tuple[PyTree, Run]:
+    """The next chunk of a stream, which a state of None begins. `use` is for errors."""
     reservoir, inputs = prepare(reservoir, inputs)
+    used, given = reservoir, state
+    if isinstance(state, RefinedState):
+        used, given = refined(reservoir, state.refinement // _refinement(reservoir)), state.state
 
     def call(one: Reservoir) -> tuple[tuple, Status]:
-        return _chunk(for_compiling(causal(one, use)), stream and stream.state, inputs)
+        return _chunk(for_compiling(causal(one, use)), given, inputs)
 
-    if stream is None:
-        used, (state, features), status = refining(call, reservoir)
-    else:
-        used = refined(reservoir, max(stream.refinement // _refinement(reservoir), 1))
-        (state, features), status = call(used)
-    return Stream(state, _refinement(used)), Run(used, features, status).checked()
+    used, (after, features), status = refining(call, used) if state is None else (used, *call(used))
+    if _refinement(used) > _refinement(reservoir):
+        after = RefinedState(after, _refinement(used))
+    return after, Run(used, features, status).checked()

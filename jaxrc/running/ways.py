@@ -46,12 +46,7 @@ def advance(reservoir: Reservoir, state: PyTree | None, inputs: Inputs) -> tuple
 
 def _held(reservoir: Reservoir, inputs: Any) -> Any:
     """The inputs, with the last one held until the latency has passed."""
-    padding = ((0, reservoir.latency), (0, 0))
-    return (
-        namespace(inputs).pad(columns(inputs), padding, "edge")
-        if reservoir.latency
-        else columns(inputs)
-    )
+    return namespace(inputs).pad(columns(inputs), ((0, reservoir.latency), (0, 0)), "edge")
 
 
 @eqx.filter_jit
@@ -157,5 +152,7 @@ _jitted = eqx.filter_jit(_compiled)
 
 def compiled(reservoir: Reservoir, inputs: Inputs) -> Result:
     """A run that cannot ask Python what to try next, and so brings all that it may need."""
-    ready = map_parts(reservoir, Shifting, lambda part: part._with_room_ahead(True))
+    # Traced shifts may point either way. In a chain, latency would give later parts a head start.
+    feeds = any(parts(chain.first, Shifting) for chain in parts(reservoir, Series))
+    ready = map_parts(reservoir, Shifting, lambda x: x if feeds else x._with_room_ahead(True))
     return _jitted(for_compiling(ready), inputs, spare=_spare_refinement(reservoir, inputs))

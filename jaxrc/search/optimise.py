@@ -17,7 +17,7 @@ from jaxrc.core.arrays import Scalar, in_working_precision
 from jaxrc.core.blas import on_one_blas_thread
 from jaxrc.core.checks import as_count
 from jaxrc.core.devices import committed_device, moved
-from jaxrc.core.printing import Printed
+from jaxrc.core.printing import ShowsValues
 from jaxrc.core.random import as_key
 from jaxrc.reservoirs.base import Reservoir
 from jaxrc.search.failures import reason_for, tally
@@ -32,7 +32,7 @@ MOST_STEPS = 10**9
 """Steps are counted in 32 bits."""
 
 
-class Optimum(Printed):
+class Optimum(ShowsValues):
     """The result of an optimisation.
 
     Attributes:

@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from jaxrc.core.checks import NeedsValuesError, as_count, as_numbers, as_series
 from jaxrc.core.parameters import assign
-from jaxrc.core.printing import Printed
+from jaxrc.core.printing import ShowsValues
 from jaxrc.numerics.terms import as_lags
 from jaxrc.tasks.channels import Channels, Offset, column_names, large_offset, positions, shifted
 from jaxrc.tasks.horizon import find_horizon
@@ -19,7 +19,7 @@ from jaxrc.tasks.horizon import find_horizon
 SPLITS = ("train", "validation", "test")
 
 
-class Task(Printed):
+class Task(ShowsValues):
     """Inputs and the targets wanted at the same steps, split in this order.
 
     A channel on an offset of over 10,000 standard deviations stays on the host in float64. The

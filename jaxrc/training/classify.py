@@ -13,7 +13,7 @@ from jaxtyping import Array, ArrayLike, Float
 from jaxrc.core.arrays import columns
 from jaxrc.core.blas import on_one_blas_thread
 from jaxrc.core.checks import NeedsValuesError, as_numbers, as_series, unknown
-from jaxrc.core.printing import Printed
+from jaxrc.core.printing import ShowsValues
 from jaxrc.numerics.batching import bucket, resize
 from jaxrc.reservoirs.base import Features, Reservoir
 from jaxrc.running.run import prepare, summarise
@@ -70,7 +70,7 @@ def _pooled(
     return jnp.concatenate(pooled)[np.unique(order, return_index=True)[1]]
 
 
-class Classifier(Printed):
+class Classifier(ShowsValues):
     """A readout of each sequence's pooled features, with one output for each class."""
 
     model: Model

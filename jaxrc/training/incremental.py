@@ -4,14 +4,14 @@ from typing import Any
 
 import equinox as eqx
 import numpy as np
-from jaxtyping import ArrayLike
+from jaxtyping import ArrayLike, PyTree
 
 from jaxrc.core.checks import as_count
 from jaxrc.core.parameters import assign
-from jaxrc.core.printing import Printed
+from jaxrc.core.printing import ShowsValues
 from jaxrc.numerics.least_squares import Factor
 from jaxrc.reservoirs.base import Reservoir
-from jaxrc.running.stream import Stream, resume
+from jaxrc.running.stream import resume
 from jaxrc.tasks.channels import Channels
 from jaxrc.tasks.task import Task
 from jaxrc.training.fit import absorb
@@ -19,7 +19,7 @@ from jaxrc.training.model import Model
 from jaxrc.training.readout import Ridge, readout
 
 
-class Trainer(Printed):
+class Trainer(ShowsValues):
     """An incremental fit, equal to `fit` on all the data. Each method returns a new trainer.
 
         trainer = rc.Trainer(reservoir, washout=100)
@@ -39,7 +39,7 @@ class Trainer(Printed):
     steps: int
     shape: tuple[int, ...] | None = eqx.field(static=True, repr=False)
     channels: tuple[Channels, ...] | None = eqx.field(repr=False)
-    state: Stream | None = eqx.field(repr=False)
+    state: PyTree | None = eqx.field(repr=False)
     factor: Factor | None = eqx.field(repr=False)
 
     def __init__(

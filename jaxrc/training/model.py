@@ -8,7 +8,7 @@ import equinox as eqx
 import jax
 import numpy as np
 from jax import lax
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, PyTree
 
 from jaxrc.core.arrays import (
     Scalar,
@@ -25,7 +25,7 @@ from jaxrc.reservoirs.status import Status
 from jaxrc.running.attempts import refining
 from jaxrc.running.failure import outcome
 from jaxrc.running.run import Run, prepare, run
-from jaxrc.running.stream import Stream, causal, resume
+from jaxrc.running.stream import causal, resume
 from jaxrc.running.ways import advance
 from jaxrc.tasks.channels import Channels, Offset, shifted
 from jaxrc.training.readout import Fitted, Readout
@@ -116,7 +116,7 @@ class Model(Fitted):
         return self.read(run(self.reservoir, self.drive(inputs)))
 
     @in_own_precision
-    def stream(self, inputs: ArrayLike, state: Stream | None = None) -> tuple[Stream, Outputs]:
+    def stream(self, inputs: ArrayLike, state: PyTree | None = None) -> tuple[PyTree, Outputs]:
         """Predict one chunk of a longer series. Pass the returned state in with the next chunk."""
         state, chunk = resume(self.reservoir, state, self.drive(inputs), "streaming")
         return state, self.read(chunk.features)

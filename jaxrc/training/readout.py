@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 
 from jaxrc.core.arrays import Scalar, float_type, matmul
 from jaxrc.core.checks import NeedsValuesError, as_floats, as_numbers, unknown
-from jaxrc.core.printing import Printed
+from jaxrc.core.printing import ShowsValues
 from jaxrc.numerics.least_squares import Factor, as_ridge, least_ridge, solve
 from jaxrc.numerics.ridge_choice import best_ridge, estimated_errors, ridge_units
 
@@ -41,7 +41,7 @@ class Ridge(NamedTuple):
         return cls(values, min(as_ridge(value)[1] for value in ridge))
 
 
-class Fitted(Printed):
+class Fitted(ShowsValues):
     """A result whose text says when float32's rounding is what limits it."""
 
     def __repr__(self) -> str:
